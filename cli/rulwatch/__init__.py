@@ -1,0 +1,1 @@
+"""Remaining useful life with intervals that can be trusted."""

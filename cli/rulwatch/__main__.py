@@ -1,0 +1,3 @@
+from rulwatch.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The service: cycles in over MQTT, predictions and alerts out."""

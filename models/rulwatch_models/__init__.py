@@ -1,0 +1,1 @@
+"""What a cycle is, and how it becomes a prediction."""

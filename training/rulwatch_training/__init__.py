@@ -1,0 +1,1 @@
+"""From run-to-failure tables to a calibrated bundle, and the proof of what it can do."""
