@@ -1,8 +1,8 @@
 """Cycles of many engines, as they came from a file or a DataFrame."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from rulwatch_models.arrays import Floats, Ints
+from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.channels import Channels
 
 
@@ -16,6 +16,13 @@ class Table:
     cycles: Ints  # (rows,)
     readings: Floats  # (rows, channels), float64, NaN where missing
     unfailed: frozenset[str] = frozenset()  # engines marked as still running, or removed
+    unused: tuple[str, ...] = ()  # columns of the source that hold something and were not read
 
     def __len__(self) -> int:
         return len(self.cycles)
+
+    def take(self, rows: Ints | Bools) -> "Table":
+        """These rows, in this order. `names` stays whole, so engines keep their indices."""
+        return replace(
+            self, engines=self.engines[rows], cycles=self.cycles[rows], readings=self.readings[rows]
+        )
