@@ -14,7 +14,10 @@ from rulwatch_models.sheet import Column
 # None when no cell of the table settles it.
 DecimalMark = Literal[".", ","] | None
 
-MISSING = ("", "-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
+MISSING = (
+    *("", "-", "--", "?", "na", "n/a", "<na>", "nan", "null", "none"),
+    *("#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"),  # a formula that failed
+)
 
 _SPACERS = " '\u2019\u00a0\u202f"  # they group thousands whatever the decimal mark is
 

@@ -14,17 +14,15 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError
 
+from rulwatch_models import workbooks
 from rulwatch_models.errors import DataError
-from rulwatch_models.rows import TOP_ROWS, IsHeader, Rows, rows_sheet, text_sheet
+from rulwatch_models.rows import IsHeader, text_sheet
 from rulwatch_models.sheet import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, Column, Sheet, check_size
 
 if TYPE_CHECKING:
     import pandas as pd
-
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-MAX_WORKBOOK_BYTES = 500_000_000  # unpacked; a sheet cannot be read in blocks
 
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, CalamineError)
 
@@ -36,8 +34,8 @@ def open_sheet(path: Path, encoding: str, is_header: IsHeader) -> Iterator[Sheet
     suffix = path.suffix.lower()
     try:
         with ExitStack() as stack:
-            if suffix in WORKBOOKS:
-                yield _workbook_sheet(path, is_header)
+            if suffix in workbooks.SUFFIXES:
+                yield workbooks.workbook_sheet(path, is_header)
             elif suffix in (".parquet", ".pq"):
                 yield _parquet_sheet(name, stack.enter_context(path.open("rb")))
             else:
@@ -66,9 +64,10 @@ def frame_sheet(frame: "pd.DataFrame") -> Sheet:
 
 
 def _series_cells(series: "pd.Series[Any]") -> pa.Array:
-    if series.dtype == object:  # it may mix numbers and text
-        series = series.astype("string")
-    return pa.array(series, from_pandas=True)
+    try:
+        return pa.array(series, from_pandas=True)
+    except pa.ArrowException:  # such as a mix of numbers and text
+        return pa.array(series.astype("string"), from_pandas=True)
 
 
 def _plain(cells: pa.Array) -> pa.Array:
@@ -142,28 +141,3 @@ def _parquet_sheet(name: str, stream: IO[bytes]) -> Sheet:
             ]
 
     return Sheet(name, _header(names), blocks())
-
-
-def _workbook_sheet(path: Path, is_header: IsHeader) -> Sheet:
-    """The one sheet that holds a table; the others may hold notes."""
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        check_size(str(path), size, MAX_WORKBOOK_BYTES, "bytes unpacked")
-    with path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as workbook:
-        sheets = {
-            title: [list(map(_cell_text, row)) for row in cells]
-            for title in workbook.sheet_names
-            if (cells := workbook.get_sheet_by_name(title).to_python(skip_empty_area=False))
-        }
-    titles = [title for title, rows in sheets.items() if any(map(is_header, rows[:TOP_ROWS]))]
-    titles = titles or list(sheets)
-    if len(titles) > 1:
-        raise DataError(f"{path} has the sheets {', '.join(titles)}; save the one to read alone")
-    blocks = (Rows.of(range(1, len(sheets[title]) + 1), sheets[title]) for title in titles)
-    return rows_sheet(str(path), "row", blocks, is_header)
-
-
-def _cell_text(cell: object) -> str:
-    # A workbook has no integers, and engine 7 is not called 7.0.
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rulwatch_models import cmapss
-from rulwatch_models.cells import filled, holds_numbers
+from rulwatch_models.cells import filled, holds_numbers, texts
 from rulwatch_models.channels import Channels
 from rulwatch_models.columns import (
     CYCLE,
@@ -22,6 +22,7 @@ from rulwatch_models.errors import DataError
 from rulwatch_models.sheet import Block, Sheet
 
 RUL = "RUL"
+STATUSES = ("failed", "removed", "running")
 
 _NUMBER = "(id|no|nr|num|number|name|serial|serialnumber)?"
 # For each role, its spellings from the surest to the vaguest.
@@ -97,7 +98,7 @@ def find_layout(sheet: Sheet, sample: Block, request: Request) -> Layout:
     """`sample` is the first block, which tells numbers from text and empty columns from full."""
     header = (sheet.header or _nasa_header(sheet.name, sample, request))[: len(sample)]
     roles = {role: find_role(sheet.name, role, header, request.columns) for role in (ENGINE, CYCLE)}
-    if request.channels is None and role_positions(STATUS, header, request.columns):
+    if _has_status(header, sample, request):
         roles[STATUS] = find_role(sheet.name, STATUS, header, request.columns)
     rest = {
         position: name
@@ -115,6 +116,15 @@ def find_layout(sheet: Sheet, sample: Block, request: Request) -> Layout:
     unused = tuple(name for i, name in in_use.items() if name and i not in readings.values())
     _check_required(sheet.name, request.required, readings, unused)
     return Layout(roles[ENGINE], roles[CYCLE], roles.get(STATUS), channels, readings, unused)
+
+
+def _has_status(header: Sequence[str], sample: Block, request: Request) -> bool:
+    """Training must understand a status column. To predict, one of another kind is only extra."""
+    positions = role_positions(STATUS, header, request.columns)
+    if request.channels is None:
+        return bool(positions)
+    words = {word.lower() for i in positions for word in texts(sample[i]).unique().to_pylist()}
+    return bool(words - {""}) and words <= {"", *STATUSES}
 
 
 def _nasa_header(source: str, sample: Block, request: Request) -> tuple[str, ...]:

@@ -18,7 +18,15 @@ from rulwatch_models.channels import Channels
 from rulwatch_models.columns import ENGINE
 from rulwatch_models.errors import DataError
 from rulwatch_models.formats import frame_sheet, open_sheet
-from rulwatch_models.layout import RUL, Layout, Request, find_layout, find_role, role_positions
+from rulwatch_models.layout import (
+    RUL,
+    STATUSES,
+    Layout,
+    Request,
+    find_layout,
+    find_role,
+    role_positions,
+)
 from rulwatch_models.sheet import MAX_READINGS, Block, Column, Sheet, check_size
 from rulwatch_models.table import Table
 
@@ -26,7 +34,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_CYCLE = 1_000_000_000
-STATUSES = ("failed", "removed", "running")
+
+_SUMMARY = r"^((grand |sub)?totals?|sum|average|mean|median|min|max):?$"
 
 
 def read_table(
@@ -148,6 +157,9 @@ def _engines(column: Column, names: dict[str, int]) -> Ints:
     if (row := pc.index(cells, "").as_py()) >= 0:
         raise column.error(row, "names no engine; give every row its engine")
     encoded = cells.dictionary_encode()
+    if pc.any(pc.match_substring_regex(encoded.dictionary, _SUMMARY, ignore_case=True)).as_py():
+        row = pc.index(pc.match_substring_regex(cells, _SUMMARY, ignore_case=True), True).as_py()
+        raise column.error(row, "starts a summary row, not an engine's; remove the row")
     indices = [names.setdefault(name, len(names)) for name in encoded.dictionary.to_pylist()]
     return np.array(indices)[np.asarray(encoded.indices)]
 

@@ -55,7 +55,9 @@ def rows_sheet(name: str, unit: str, blocks: Iterator[Rows], is_header: IsHeader
     width = len(header) if header else _filled_width(top[start])
     check_size(name, width, MAX_COLUMNS, "columns")
     names = header or ("",) * width
-    body = chain([Rows(first.lines[start:], first.cells[start:])], blocks)
+    body: Iterable[Rows] = chain([Rows(first.lines[start:], first.cells[start:])], blocks)
+    if header:
+        body = (_without_repeats(header, rows) for rows in body)
     source = f"{name}, {unit}"
     return Sheet(name, header, (_columns(source, names, rows) for rows in body if len(rows.lines)))
 
@@ -142,10 +144,11 @@ def _split_quoted(
 
 
 def _find_header(top: list[list[str]], is_header: IsHeader) -> tuple[tuple[str, ...] | None, int]:
-    """The header if there is one, and the index of the first row below it."""
+    """The header if there is one, and the index of the first row below it and its units."""
     for index, row in enumerate(top):
         if is_header(row):
-            return tuple(row), index + 1
+            units = index + 1 < len(top) and not _numbers_in(top[index + 1])
+            return tuple(row), index + 1 + units
     start = next((i for i, row in enumerate(top) if 2 * _numbers_in(row) > _filled(row)), None)
     if start is None:
         return tuple(top[0]), 1
@@ -177,6 +180,11 @@ def _without_empty_rows(rows: Rows) -> Rows:
     return rows.where(_filled_rows(rows.cells))
 
 
+def _without_repeats(header: Sequence[str], rows: Rows) -> Rows:
+    """Files that were joined end to end have the header once for each."""
+    return rows.where(np.asarray(pc.not_equal(pc.binary_join(rows.cells, "\t"), "\t".join(header))))
+
+
 def _columns(source: str, names: Sequence[str], rows: Rows) -> Block:
     """Refuse a row with too few or too many cells: its values would land in the wrong columns."""
     width = _filled_width(names) or len(names)
@@ -187,8 +195,9 @@ def _columns(source: str, names: Sequence[str], rows: Rows) -> Block:
     if ragged.any():
         row = ragged.argmax()
         raise DataError(
-            f"{source} {rows.lines[row]}: {widths[row]} cells where the table has {width} columns;"
-            " write a missing reading as NA, and quote a cell that holds the separator"
+            f"{source} {rows.lines[row]}: the table has {width} columns, but this row has"
+            f" {widths[row]}; write a missing reading as NA, quote a cell that holds the"
+            " separator, and remove notes"
         )
     return [
         Column(source, name or str(index + 1), rows.lines, pc.list_element(rows.cells, index))

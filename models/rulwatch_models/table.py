@@ -1,9 +1,13 @@
 """Cycles of many engines, as they came from a file or a DataFrame."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.channels import Channels
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -26,3 +30,12 @@ class Table:
         return replace(
             self, engines=self.engines[rows], cycles=self.cycles[rows], readings=self.readings[rows]
         )
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The columns `engine`, `cycle` and one for each channel."""
+        import pandas as pd  # the daemon uses tables, and must start without it
+
+        frame = pd.DataFrame(self.readings, columns=self.channels.names)
+        frame.insert(0, "cycle", self.cycles)
+        frame.insert(0, "engine", pd.Index(self.names)[self.engines])
+        return frame

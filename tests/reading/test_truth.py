@@ -1,0 +1,35 @@
+import pytest
+
+from rulwatch_models.errors import DataError
+from rulwatch_models.reading import read_truth, table_from_frame
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["10 \n20 \n", "RUL\n10\n20\n\n", "engine,RUL\n2,20\n1,10\n", "RUL;unit\n10,0;1\n20,0;2\n"],
+)
+def test_each_engine_gets_its_own_truth_however_the_rows_are_sorted(text, frame, save):
+    assert read_truth(save(text), table_from_frame(frame[::-1])).tolist() == [20, 10]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("10\n", "has 1 values for 2 engines"),
+        ("10\n20\n30\n", "has 3 values for 2 engines"),
+        ("10\n-20\n", "line 2, column 1: '-20' is not a RUL"),
+        ("10\nNA\n", "line 2, column 1: 'NA' is not a RUL"),
+        ("1 10\n2 20\n", "head two of them engine and RUL"),
+        ("engine,RUL\n1,10\n1,20\n", "has no RUL for engine 2"),
+    ],
+)
+def test_a_truth_file_that_does_not_fit_is_refused(text, message, frame, save):
+    with pytest.raises(DataError, match=message):
+        read_truth(save(text), table_from_frame(frame))
+
+
+def test_named_engines_need_a_truth_file_that_names_them(frame, save):
+    table = table_from_frame(frame.assign(engine="ESN-" + frame["engine"]))
+    with pytest.raises(DataError, match="not numbered 1 to 2"):
+        read_truth(save("10\n20\n"), table)
+    assert read_truth(save("engine,RUL\nESN-2,20\nESN-1,10\n"), table).tolist() == [10, 20]
