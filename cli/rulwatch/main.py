@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from rulwatch.commands import data
 from rulwatch_models.errors import RulwatchError
 
 app = typer.Typer(
@@ -12,6 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.add_typer(data.app, name="data")
 
 
 def main() -> None:

@@ -89,7 +89,7 @@ def pumps(engines: int, seed: int) -> Table:
 
 
 def stop_early(fleet: Table, seed: int, share: float = 1.0) -> tuple[Table, Ints]:
-    """Stop a share of the engines before they fail. Also returns each one's true RUL, (engines,)."""
+    """Stop a share of the engines before they fail. Also return the true RULs, (engines,)."""
     random = np.random.default_rng(seed)
     lives = np.bincount(fleet.engines)
     stopped = random.permutation(len(lives)) < round(share * len(lives))
