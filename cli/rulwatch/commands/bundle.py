@@ -1,0 +1,52 @@
+"""`rulwatch bundle`: look inside a bundle."""
+
+from typing import Annotated
+
+import typer
+
+from rulwatch.options import JsonOption
+
+app = typer.Typer(help="Look inside a bundle.", no_args_is_help=True)
+
+
+@app.command()
+def show(
+    name: Annotated[str, typer.Argument(metavar="NAME|DIR")] = "default", json: JsonOption = False
+) -> None:
+    """Say what a bundle expects, what it was trained on and how it scored."""
+    from rich.console import Console
+    from rich.table import Table
+
+    from rulwatch_models.bundle import load_bundle
+
+    bundle = load_bundle(name)
+    manifest, origin = bundle.manifest, bundle.manifest.provenance
+    if json:
+        typer.echo(manifest.model_dump_json())
+        return
+    unused = [name for name in manifest.channels.names if name not in manifest.used.names]
+    confidences = manifest.calibration.confidences if manifest.calibration else ()
+    facts = {
+        "Bundle": bundle.label,
+        "Recipe": f"{origin.recipe}, seed {origin.seed}",
+        "Adapted from": origin.adapted_from,
+        "Settings": ", ".join(manifest.used.settings) or "none",
+        "Sensors": ", ".join(manifest.used.sensors),
+        "Not used": ", ".join(unused),
+        "Conditions": str(len(manifest.scaling.mean)),
+        "Cycles": f"window {manifest.window}, RUL cap {manifest.cap}, longest life {manifest.oldest}",
+        "Alerts": f"warning below {manifest.threshold:g}, critical below {manifest.critical:g}",
+        "Confidences": ", ".join(map(str, confidences)),
+        "Trained on": ", ".join(origin.data),
+        "Engines": f"{len(origin.fitted_on)} to fit, {len(origin.calibrated_on)} to calibrate",
+        "Held-out scores": "\n".join(
+            f"{model}: RMSE {score['rmse']:g}, mean {score['confidence']:.0%} width {score['width']:g}"
+            for model, score in origin.validation.items()
+        ),
+    }
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    for label, fact in facts.items():
+        if fact:
+            table.add_row(label, fact)
+    Console(markup=False, highlight=False).print(table)

@@ -1,0 +1,48 @@
+"""`rulwatch predict`: a file in, predictions out, with no broker."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rulwatch.options import (
+    BundleOption,
+    ColumnsOption,
+    ConfidenceOption,
+    DeviceOption,
+    EncodingOption,
+    PassesOption,
+)
+
+
+def predict(
+    file: Annotated[Path, typer.Argument(help="A table of cycles, or - for standard input.")],
+    bundle: BundleOption = "default",
+    last: Annotated[bool, typer.Option("--last", help="Only each engine's newest cycle.")] = False,
+    confidence: ConfidenceOption = 0.9,
+    passes: PassesOption = None,
+    device: DeviceOption = "cpu",
+    columns: ColumnsOption = None,
+    encoding: EncodingOption = "utf-8",
+) -> None:
+    """Write RUL and its interval for each row of a file, as CSV."""
+    from rulwatch.inputs import read_for
+    from rulwatch_models.batch import predict_table
+    from rulwatch_models.bundle import load_bundle
+    from rulwatch_models.predictor import Predictor
+
+    predictor = Predictor(load_bundle(bundle), confidence, device, passes)
+    table = read_for(predictor.bundle, file, columns, encoding)
+    frame = predict_table(predictor, table, last=last)
+    frame.to_csv(sys.stdout, index=False, lineterminator="\n")
+    refused = frame[frame["rul"].isna()]
+    for reason, rows in refused.groupby("flags"):
+        first = rows.iloc[0]
+        typer.echo(
+            f"{len(rows):,} of {len(frame):,} rows got no prediction ({reason}); the first is engine"
+            f" {first['engine']}, cycle {first['cycle']}: {first['detail']}",
+            err=True,
+        )
+    if len(refused) == len(frame):
+        raise typer.Exit(1)

@@ -1,0 +1,144 @@
+"""Recipes: which networks a bundle holds, and how each is fitted. They are data, not code."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from rulwatch_models.errors import RulwatchError
+from rulwatch_models.manifest import Architecture
+from rulwatch_training.samples import Mix
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One run of the optimiser. Its length is given in `steps` or in `epochs`."""
+
+    rate: float
+    batch: int
+    steps: int = 0  # for a hundred engines; it grows with the square root of their number
+    epochs: int = 0
+    decay: float = 0.05
+    tuned: bool = True  # AdamW on a one-cycle schedule, with noisy inputs; otherwise plain Adam
+    engines: tuple[float, float] = (0, 1)  # the stretch of the fitting engines that it sees
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Makes weights Gaussian. Widths are multiples of each tensor's root mean square."""
+
+    stage: Stage
+    prior: float
+    start: float
+    means: Literal["frozen", "tuned"] = "frozen"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The stages of one model, in order. In an ensemble all but the last apply to each member."""
+
+    architecture: Architecture
+    life: Stage | None = None  # on the life summary alone, which costs little
+    autoencode: Stage | None = None  # for auto-encoders only, each with its decoder
+    source: Stage | None = None  # the ordinary network
+    posterior: Posterior | None = None
+    integrate: Stage | None = None  # the attention and the Bayesian regressor
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A bundle's models, and how engines are shared out among fitting and the rest."""
+
+    plans: tuple[Plan, ...]
+    life_summary: bool = False
+    mix: Mix = Mix()
+    cap: int = 125
+    calibration_share: float = 0.2
+    validation_share: float = 0.0  # engines that choose the best epoch
+    shuffle: bool = True  # otherwise engines are shared out in the order of the file
+
+
+_LIFE = Stage(rate=2e-2, batch=128, steps=1500, decay=0.1)
+_JOINT = Stage(rate=1e-3, batch=64, steps=1000)
+_VARIANCES = Stage(rate=3e-2, batch=64, steps=100)
+_INTEGRATE = Stage(rate=1e-3, batch=64, steps=150)
+_OURS = Recipe(
+    plans=(),
+    life_summary=True,
+    mix=Mix(
+        stretched_copies=8, late_copies=4, late_weight=0.12, damaged_copies=3, damaged_weight=0.2
+    ),
+    calibration_share=0.15,
+)
+_DEFAULT = (
+    Plan("bilstm_gru_attention", life=_LIFE, source=_JOINT),
+    Plan(
+        "bayesian_ensemble",
+        life=_LIFE,
+        autoencode=Stage(rate=2e-3, batch=64, steps=200),
+        source=_JOINT,
+        posterior=Posterior(_VARIANCES, prior=0.1, start=0.05),
+        integrate=_INTEGRATE,
+    ),
+)
+
+
+def _first_paper(architecture: Architecture) -> Recipe:
+    source = Stage(rate=0.01, batch=100, epochs=32, tuned=False)
+    return Recipe((Plan(architecture, source=source),), validation_share=0.1)
+
+
+def _second_paper(architecture: Architecture, form: str = "transfer") -> Recipe:
+    # Of FD001's 80 fitting engines, the members see 1-30 and the integrator 31-40.
+    adam = Stage(rate=1e-3, batch=64, epochs=20, tuned=False)
+    members = Posterior(replace(adam, epochs=40, engines=(0, 3 / 8)), prior=1.0, start=0.05)
+    plan = Plan(architecture, autoencode=replace(adam, epochs=5), source=adam, posterior=members)
+    if form == "source":
+        plan = replace(plan, posterior=None)
+    if form == "scratch":
+        plan = Plan(architecture, posterior=replace(members, means="tuned"))
+    if architecture == "bayesian_ensemble":
+        plan = replace(plan, integrate=replace(adam, engines=(3 / 8, 1 / 2)))
+    return Recipe((plan,), cap=150, shuffle=False)
+
+
+RECIPES: dict[str, Recipe] = {
+    "default": replace(_OURS, plans=_DEFAULT),
+    "lite": replace(_OURS, plans=(Plan("summary_mlp", life=_LIFE),)),
+    "paper-bilstm-gru-attention": _first_paper("bilstm_gru_attention"),
+    "paper-bilstm-gru": _first_paper("bilstm_gru"),
+    "paper-bilstm-attention": _first_paper("bilstm_attention"),
+    "paper-bilstm": _first_paper("bilstm"),
+    "paper-gru": _first_paper("gru"),
+    "paper-bayesian-ensemble": _second_paper("bayesian_ensemble"),
+    "paper-transfer-lstm": _second_paper("lstm"),
+    "paper-transfer-cnn": _second_paper("cnn"),
+    "paper-transfer-sae": _second_paper("sae"),
+    "paper-source-lstm": _second_paper("lstm", "source"),
+    "paper-source-cnn": _second_paper("cnn", "source"),
+    "paper-source-sae": _second_paper("sae", "source"),
+    "paper-scratch-ensemble": _second_paper("bayesian_ensemble", "scratch"),
+    "paper-scratch-lstm": _second_paper("lstm", "scratch"),
+    "paper-scratch-cnn": _second_paper("cnn", "scratch"),
+    "paper-scratch-sae": _second_paper("sae", "scratch"),
+}
+
+
+def find_recipe(name: str) -> Recipe:
+    """Look a recipe up by name."""
+    if name not in RECIPES:
+        raise RulwatchError(f"there is no recipe {name!r}: choose one of {', '.join(RECIPES)}")
+    return RECIPES[name]
+
+
+def adaptation(recipe: Recipe, freeze_means: bool) -> Recipe:
+    """The recipe for adapting a bundle that `recipe` made: short, gentle and on every engine."""
+    tune = None if freeze_means else Stage(rate=5e-4, batch=64, steps=300)
+    plans = tuple(
+        Plan(
+            plan.architecture,
+            source=tune,
+            posterior=plan.posterior and replace(plan.posterior, stage=_VARIANCES, means="frozen"),
+            integrate=plan.integrate and _INTEGRATE,
+        )
+        for plan in recipe.plans
+    )
+    return replace(recipe, plans=plans, validation_share=0, shuffle=True)

@@ -1,0 +1,55 @@
+"""Chooses the few passes that a bundle makes by default, to agree with many plain ones.
+
+Plain passes redraw every weight, so each one costs the whole network. The tuned passes run the
+large layers once, at their means, and redraw only the small layers after them. Of several seeds the
+one that best matches plain passes is kept, and one gain makes up for the spread that is left out.
+"""
+
+import numpy as np
+
+from rulwatch_models.draws import Weights
+from rulwatch_models.manifest import Manifest, Model
+from rulwatch_models.monte_carlo import Estimate, MonteCarlo
+from rulwatch_models.torch_backend import TorchBackend
+from rulwatch_training.samples import Samples
+
+WINDOWS = 64
+_TUNED_PASSES = 10  # even, for opposite pairs, and a multiple of five, for a dropout of 0.2
+_PLAIN_PASSES = 200
+_SEEDS = 40
+_LARGEST_SAMPLED = 4096  # weights in a layer
+
+
+def tune_passes(manifest: Manifest, model: Model, weights: Weights, samples: Samples) -> Model:
+    """Fill in the tuned passes of `model`, judging by `samples` of the fitting engines."""
+    if not weights.random:
+        return model
+    model = model.model_copy(update={"sampled": _cheap_sites(weights), "passes": _TUNED_PASSES})
+    backend = TorchBackend(
+        manifest.model_copy(update={"models": {"": model}}), {"": weights}, "cpu"
+    )
+
+    def estimate(candidate: Model, passes: int | None = None) -> Estimate:
+        alone = manifest.model_copy(update={"models": {"": candidate}})
+        monte_carlo = MonteCarlo(alone, {"": weights}, backend, passes)
+        return monte_carlo.estimate(samples.window, samples.summary)[""]
+
+    plain = estimate(model, _PLAIN_PASSES)
+    scored = []
+    for seed in range(_SEEDS):
+        tuned = estimate(model.model_copy(update={"seed": seed}))
+        gain = float(np.sqrt(np.sum(plain.spread**2) / max(np.sum(tuned.spread**2), 1e-12)))
+        scale = np.hypot(gain * tuned.spread, tuned.noise)
+        # A bound lies about two scales from the mean.
+        error = np.mean((tuned.mean - plain.mean) ** 2 + (2 * (scale - plain.scale)) ** 2)
+        scored.append((error, seed, gain))
+    _, seed, gain = min(scored)
+    return model.model_copy(update={"seed": seed, "spread_gain": gain})
+
+
+def _cheap_sites(weights: Weights) -> tuple[str, ...]:
+    def cheap(site: str) -> bool:
+        layer = site.rpartition(".")[0]
+        return "trunk." not in site and weights.mean[f"{layer}.weight"].size <= _LARGEST_SAMPLED
+
+    return tuple(site for site in weights.random if site in weights.keep or cheap(site))
