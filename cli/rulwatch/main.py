@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from rulwatch.commands import bundle, data, predict, train
+from rulwatch.commands import bundle, evaluate, data, predict, run, train
 from rulwatch_models.errors import RulwatchError
 
 app = typer.Typer(
@@ -13,8 +13,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(run.run)
 app.command()(predict.predict)
 app.command()(train.train)
+app.command()(evaluate.evaluate)
+app.command()(evaluate.backtest)
 app.command()(train.reproduce)
 app.add_typer(bundle.app, name="bundle")
 app.add_typer(data.app, name="data")

@@ -1,0 +1,64 @@
+"""`rulwatch run` and `rulwatch doctor`: the daemon, and the check of its surroundings."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from rulwatch.options import BrokerOption, ColumnsOption, PassesOption
+
+# None stands for "not given", so that the environment and the file get their say.
+ConfigOption = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", envvar="RULWATCH_CONFIG", help="Settings, in TOML."),
+]
+StateOption = Annotated[
+    Path | None, typer.Option("--state", metavar="DIR", help="The folder of the daemon's store.")
+]
+BundleSetting = Annotated[
+    str | None,
+    typer.Option("--bundle", metavar="NAME|DIR", help="A shipped bundle, or a bundle's folder."),
+]
+ThresholdSetting = Annotated[
+    float | None,
+    typer.Option("--threshold", metavar="N", help="Alert when the lower bound is below this."),
+]
+CriticalSetting = Annotated[
+    float | None, typer.Option("--critical", metavar="N", help="Escalate below this.")
+]
+ConfidenceSetting = Annotated[
+    float | None,
+    typer.Option("--confidence", metavar="P", help="How often the interval holds the true RUL."),
+]
+
+
+def run(
+    config: ConfigOption = None,
+    broker: BrokerOption = None,
+    state: StateOption = None,
+    bundle: BundleSetting = None,
+    threshold: ThresholdSetting = None,
+    critical: CriticalSetting = None,
+    confidence: ConfidenceSetting = None,
+    device: Annotated[
+        Literal["cpu", "cuda", "auto"] | None, typer.Option(help="Where the networks run.")
+    ] = None,
+    passes: PassesOption = None,
+    http: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT|off", help="Where to serve the web page.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="This daemon's name; each on a broker needs its own.")
+    ] = None,
+    fleets: Annotated[
+        str | None, typer.Option(metavar="NAME,...", help="Take only these fleets.")
+    ] = None,
+    columns: ColumnsOption = None,
+) -> None:
+    """Watch engines: cycles in over MQTT, predictions and alerts out."""
+    flags = dict(locals())  # each option is the setting of its name
+    from rulwatch_daemon.service import serve
+    from rulwatch_daemon.settings import load_settings
+
+    serve(partial(load_settings, needs_bundle=True, **flags))

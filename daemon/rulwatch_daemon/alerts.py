@@ -1,0 +1,123 @@
+"""The life cycle of alerts: raised, escalated, acknowledged, cleared."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rulwatch_daemon.engines import Engine
+from rulwatch_daemon.journal import Journal
+from rulwatch_daemon.messages import Alert, AlertKind, Prediction
+from rulwatch_daemon.policy import Policy
+from rulwatch_models.low_rul import CLEAR_CYCLES, LowRul, Severity
+
+STRIKES = 3  # so many cycles rejected in a row mean that the monitor has gone blind
+
+# A prediction, and a way to get the sensors that drifted most. Few predictions need it.
+Finding = tuple[Prediction, Callable[[], Sequence[tuple[str, float]]]]
+
+
+class Alerts:
+    def __init__(self, journal: Journal, policy: Policy) -> None:
+        self._journal = journal
+        self._policy = policy
+
+    def judge(self, engine: Engine, findings: Sequence[Finding]) -> None:
+        """Apply the rules to the predictions that came of one message.
+
+        Only what still holds after the last of them is raised, so an array of an engine's past
+        raises no alert that is already over.
+        """
+        self._judge_life(engine, findings)
+        self._judge_sensors(engine, findings[-1][0])
+
+    def raise_(
+        self, engine: Engine, kind: AlertKind, severity: Severity, detail: str, **fields: Any
+    ) -> None:
+        """Open an alert, or escalate an open one, which reopens it if it was acknowledged."""
+        fields = {"cycle": engine.newest, "state": "raised", "severity": severity} | fields
+        onset = fields.pop("onset", engine.newest or 0)
+        if open_ := engine.alerts.get(kind):
+            if (open_.severity, severity) == ("warning", "critical"):
+                self.change(engine, open_, detail, **fields)
+            return
+        # Two episodes can begin at one cycle. Subscribers must not take the second for a repeat.
+        id_ = f"{engine}/{engine.life}/{kind}/{onset}"
+        revision = self._journal.last_revision(engine, id_) + 1
+        opening = {"id": id_, "revision": revision, "kind": kind, "life": engine.life}
+        self._publish(engine, opening | fields | {"detail": detail})
+
+    def clear(self, engine: Engine, kind: AlertKind, detail: str, **fields: Any) -> None:
+        if open_ := engine.alerts.get(kind):
+            self.change(engine, open_, detail, state="cleared", **fields)
+
+    def clear_all(self, engine: Engine, detail: str, **fields: Any) -> None:
+        for kind in list(engine.alerts):
+            self.clear(engine, kind, detail, **fields)
+
+    def change(self, engine: Engine, alert: Alert, detail: str, **fields: Any) -> None:
+        """Publish the next revision of an open alert."""
+        fresh = {"revision": alert.revision + 1, "detail": detail, "by": None, "note": None}
+        self._publish(engine, dict(alert) | fresh | fields)
+
+    def _publish(self, engine: Engine, fields: dict[str, Any]) -> None:
+        names = {"fleet": engine.fleet, "engine": engine.name, "replay": engine.replayed}
+        alert = Alert.model_validate(fields | names | {"issued": self._journal.issued})
+        if alert.state == "cleared":
+            del engine.alerts[alert.kind]
+        else:
+            engine.alerts[alert.kind] = alert
+        self._journal.alert(engine, alert)
+
+    def _judge_life(self, engine: Engine, findings: Sequence[Finding]) -> None:
+        rule = self._policy.rule(engine.fleet)
+        open_ = engine.alerts.get("low_rul")
+        standing = LowRul(open_.severity if open_ else None, engine.calm_cycles)
+        onset, cause = 0, None
+        for finding in findings:
+            prediction = finding[0]
+            after = rule.step(standing, prediction.lower)
+            if prediction.revised and (after.calm_cycles or not after.severity):
+                continue  # a second look at a cycle is not one more calm cycle
+            if open_ and not after.severity:
+                if self._is_unseen_from_old_policy(open_, rule.threshold):
+                    continue
+                detail = f"the lower bound stayed well above the threshold {CLEAR_CYCLES} cycles"
+                self.clear(engine, "low_rul", detail, **_figures(finding, rule.threshold))
+                open_ = None
+            if not standing.severity:
+                onset, cause = prediction.cycle, None
+            if after.severity and rule.step(LowRul(), prediction.lower).severity == after.severity:
+                cause = finding
+            standing = after
+        engine.calm_cycles = standing.calm_cycles
+        if cause and standing.severity and not (open_ and open_.severity == standing.severity):
+            limit = min(rule.critical, rule.threshold)
+            limit = limit if standing.severity == "critical" else rule.threshold
+            detail = f"the lower bound, {cause[0].lower:g} cycles, is below {limit:g}"
+            figures = _figures(cause, rule.threshold)
+            self.raise_(engine, "low_rul", standing.severity, detail, onset=onset, **figures)
+
+    def _is_unseen_from_old_policy(self, alert: Alert, threshold: float) -> bool:
+        """A new bundle or threshold must not make an alert vanish before anyone has seen it."""
+        today = (self._policy.label, self._policy.settings.confidence, threshold)
+        return (
+            alert.state == "raised" and (alert.bundle, alert.confidence, alert.threshold) != today
+        )
+
+    def _judge_sensors(self, engine: Engine, newest: Prediction) -> None:
+        open_ = engine.alerts.get("data_quality")
+        stuck = "stuck_sensor" in newest.flags
+        if open_ and engine.strikes < STRIKES and (open_.severity == "critical" or not stuck):
+            self.clear(engine, "data_quality", "cycles are usable again", cycle=newest.cycle)
+        if stuck:
+            detail = "a sensor keeps repeating one reading, so predictions may be off"
+            self.raise_(
+                engine, "data_quality", "warning", detail, cycle=newest.cycle, onset=newest.cycle
+            )
+
+
+def _figures(finding: Finding, threshold: float) -> dict[str, Any]:
+    prediction, evidence = finding
+    return prediction.model_dump(include={"cycle", "rul", "lower", "confidence", "bundle"}) | {
+        "threshold": threshold,
+        "evidence": [{"sensor": sensor, "drift": drift} for sensor, drift in evidence()],
+    }

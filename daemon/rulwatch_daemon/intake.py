@@ -1,0 +1,254 @@
+"""Decides what becomes of each cycle: stored, dropped as a repeat, held, or rejected."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from rulwatch_daemon import metrics
+from rulwatch_daemon.alerts import STRIKES, Alerts
+from rulwatch_daemon.archive import Archive, Stored, stack
+from rulwatch_daemon.engines import Engine
+from rulwatch_daemon.forecast import Forecaster
+from rulwatch_daemon.journal import Journal
+from rulwatch_daemon.messages import Rejection
+from rulwatch_daemon.parsing import Cycle, UnusableError
+from rulwatch_daemon.policy import Policy
+from rulwatch_daemon.quarantine import WILD, Quarantine
+from rulwatch_daemon.store import Store
+from rulwatch_models.ordering import WITNESSES, believed_ages, longest_step
+
+MAX_REPORTED = 100  # rejections published for one message, and recorded for one bad streak
+
+_REMEDIES = {
+    "conflict": "rulwatch overhaul {engine} if a new life began, "
+    "or rulwatch amend {engine} --cycle {cycle} --held if this is a correction",
+    WILD: "rulwatch reprocess {engine} --trust if the number is right, "
+    "or rulwatch overhaul {engine} if a new life began",
+    "unknown_life": "rulwatch overhaul {engine}",
+    "retired": "rulwatch overhaul {engine} for a new life, or rulwatch retire {engine} --undo",
+    "moved": "rulwatch move {engine} to its new name once more, "
+    "or rulwatch overhaul {engine} if another engine has this name now",
+}
+_UNREADABLE_REMEDY = "fix the bundle or `columns` and reload, then rulwatch reprocess {engine}"
+
+
+@dataclass
+class Sorted:
+    """The cycles of one message, by what is to become of them."""
+
+    fresh: dict[int, Cycle] = field(default_factory=dict)  # new to the current life, by number
+    refused: list[tuple[Cycle, UnusableError]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Intake:
+    store: Store
+    policy: Policy
+    archive: Archive
+    quarantine: Quarantine
+    journal: Journal
+    alerts: Alerts
+    forecaster: Forecaster
+
+    def screen(self, cycles: Sequence[Cycle]) -> None:
+        """Give a problem to each cycle that the bundle cannot judge."""
+        if readable := [cycle for cycle in cycles if not cycle.problem]:
+            width = len(self.policy.manifest.channels.names)
+            readings = stack([cycle.readings for cycle in readable], width)
+            for row, refusal in self.policy.predictor.screen(readings).items():
+                readable[row].problem = UnusableError(refusal.reason, refusal.detail)
+
+    def take(self, engine: Engine, cycles: Sequence[Cycle], *, trust: bool = False) -> int:
+        """Take the screened cycles of one message. Return how many joined the current life."""
+        sorted_ = Sorted()
+        self._sort(engine, cycles, sorted_)
+        if sorted_.fresh and not trust:
+            self._check_numbers(engine, sorted_)
+        if sorted_.fresh:
+            self._accept(engine, dict(sorted(sorted_.fresh.items())))
+        if sorted_.refused:
+            self._refuse(engine, sorted_)
+        return len(sorted_.fresh)
+
+    def retake(self, engine: Engine, cycles: Sequence[Cycle], *, trust: bool = False) -> int:
+        """Take cycles that were released from quarantine. What fails goes quietly back."""
+        self.screen(cycles)
+        return self.take(engine, cycles, trust=trust)
+
+    def _sort(self, engine: Engine, cycles: Sequence[Cycle], sorted_: Sorted) -> None:
+        for cycle in cycles:
+            try:
+                self._place(engine, cycle, sorted_.fresh)
+            except UnusableError as problem:
+                sorted_.refused.append((cycle, problem.with_traceback(None)))
+
+    def _place(self, engine: Engine, cycle: Cycle, fresh: dict[int, Cycle]) -> None:
+        number = cycle.number
+        if number is None or not cycle.readings:
+            assert cycle.problem
+            raise cycle.problem
+        versions = self.archive.numbered(engine.id, number)
+        left = self.archive.numbered(engine.moved_to, number) if engine.moved_to else []
+        twin = fresh.get(number)
+        if (twin and twin.readings == cycle.readings) or any(
+            _repeats(cycle, stored, engine.life) for stored in versions + left
+        ):
+            self.store.after_commit(metrics.REPEATS.inc)
+            return
+        if not engine.watched:
+            raise UnusableError(engine.status, f"{engine} has {engine.status}")
+        if cycle.problem:
+            raise cycle.problem
+        life = self._life_of(engine, cycle, number, is_first=not fresh)
+        taken = any(stored.life == life and not stored.superseded for stored in versions)
+        if taken or (twin and life == engine.life):
+            detail = f"life {life} already has a cycle {number}, with other readings"
+            raise UnusableError("conflict", detail)
+        if life == engine.life:
+            fresh[number] = cycle
+        else:
+            self.archive.add(engine, life, cycle, self.journal.now)
+
+    def _life_of(self, engine: Engine, cycle: Cycle, number: int, *, is_first: bool) -> int:
+        if cycle.life and cycle.life > engine.life:
+            if engine.newest or not is_first or self._was_overhauled(engine):
+                detail = f"the cycle is of life {cycle.life}, and the engine is in {engine.life}"
+                raise UnusableError("unknown_life", detail)
+            engine.life = cycle.life  # an engine that joins in a later life keeps its numbering
+        if cycle.life and cycle.life < engine.life:
+            return cycle.life
+        if number >= engine.first_cycle:
+            return engine.life
+        # The counter ran on through an overhaul, so this may be a straggler of the life before.
+        earliest, _ = self.archive.span(engine.id, engine.life - 1)
+        if not cycle.life and earliest and number >= earliest:
+            return engine.life - 1
+        raise UnusableError("unknown_life", f"this life began at cycle {engine.first_cycle}")
+
+    def _was_overhauled(self, engine: Engine) -> bool:
+        return bool(self.store.value("SELECT 1 FROM ended_lives WHERE engine = ?", engine.id))
+
+    def _check_numbers(self, engine: Engine, sorted_: Sorted) -> None:
+        """Hold back wild cycle numbers, and bring in those that the fresh ones bear out."""
+        manifest, fresh = self.policy.manifest, sorted_.fresh
+        ages = [engine.age(number) for number in fresh]
+        held = self.quarantine.wild(engine)
+        all_ages = ages + [age for _, age in held]
+        self._doubt_lone_cycle(engine, all_ages)
+        known = self._known_ages(engine)
+        believed = believed_ages(ages, known, manifest)
+        if held:
+            # An engine that merely approaches a held number does not make it true.
+            borne_out = believed_ages(all_ages, known, manifest)
+            stop = believed.stop if max(ages) in believed else borne_out.stop
+            believed = range(borne_out.start, stop)
+            released = self.quarantine.release([id_ for id_, age in held if age in believed])
+            self.screen(released)
+            self._sort(engine, released, sorted_)
+        for number in [number for number in fresh if engine.age(number) not in believed]:
+            detail = (
+                f"cycle {number} is over {longest_step(manifest)} cycles from this life's others"
+                if known
+                else f"cycle {number} is later than any that the bundle was trained on"
+            )
+            sorted_.refused.append((fresh.pop(number), UnusableError(WILD, detail)))
+
+    def _known_ages(self, engine: Engine) -> range | None:
+        if engine.earliest and engine.newest:
+            return range(engine.age(engine.earliest), engine.age(engine.newest) + 1)
+        return range(1) if engine.life > 1 and self._was_overhauled(engine) else None
+
+    def _doubt_lone_cycle(self, engine: Engine, ages: list[int]) -> None:
+        """An engine's first cycle is believed on its own, until witnesses far below outvote it."""
+        if not engine.newest or engine.earliest != engine.newest or len(ages) < WITNESSES:
+            return
+        lone = engine.age(engine.newest)
+        below = {age for age in ages if age < lone}
+        step = longest_step(self.policy.manifest)
+        if len(below) >= WITNESSES and all(abs(age - lone) > step for age in ages):
+            self.forecaster.settle_for(engine)
+            (stored,) = self.archive.life(engine.id, engine.life)
+            cycle = self.archive.supersede(stored, self.journal.now)
+            detail = f"cycle {stored.number} came first, but the cycles since are far below it"
+            self.quarantine.hold(engine, cycle, WILD, self.journal.now)
+            self._report(engine, cycle, UnusableError(WILD, detail), held=True)
+            self.forecaster.revise(engine)
+
+    def _accept(self, engine: Engine, cycles: dict[int, Cycle]) -> None:
+        if engine.strikes >= STRIKES:
+            self.forecaster.settle_for(engine)
+        self._hear(engine)
+        engine.strikes = 0
+        for cycle in cycles.values():
+            self.archive.add(engine, engine.life, cycle, self.journal.now)
+        previous = engine.newest
+        engine.earliest = min(engine.earliest or min(cycles), *cycles)
+        engine.newest = max(previous or 0, *cycles)
+        self.forecaster.follow(engine, cycles, previous)
+        self.store.after_commit(partial(metrics.CYCLES.inc, len(cycles)))
+
+    def _refuse(self, engine: Engine, sorted_: Sorted) -> None:
+        self.forecaster.settle_for(engine)
+        now, reported = self.journal.now, 0
+        for cycle, problem in sorted_.refused:
+            if cycle.held:
+                self.quarantine.hold(engine, cycle, problem.reason, now)
+            elif problem.keep and self.quarantine.contains(engine, cycle, problem.reason):
+                self.store.after_commit(metrics.REPEATS.inc)
+            else:
+                held = problem.keep and self.quarantine.hold(engine, cycle, problem.reason, now)
+                self._report(engine, cycle, problem, held=held, publish=reported < MAX_REPORTED)
+                reported += 1
+                # Within an array, a bad cycle that good ones follow is already over.
+                if not (sorted_.fresh and cycle.number and cycle.number < max(sorted_.fresh)):
+                    self._strike(engine, problem)
+
+    def _strike(self, engine: Engine, problem: UnusableError) -> None:
+        self._hear(engine)
+        engine.strikes += 1
+        if engine.strikes >= STRIKES or not engine.watched:
+            detail = f"its cycles are being rejected ({problem.reason}): {problem.detail}"
+            self.alerts.raise_(engine, "data_quality", "critical", detail)
+
+    def _report(
+        self,
+        engine: Engine,
+        cycle: Cycle,
+        problem: UnusableError,
+        *,
+        held: bool,
+        publish: bool = True,
+    ) -> None:
+        remedy = _REMEDIES.get(problem.reason, _UNREADABLE_REMEDY)
+        rejection = Rejection(
+            reason=problem.reason,
+            detail=problem.detail,
+            cycle=cycle.number,
+            held=held,
+            remedy=(
+                remedy.format(engine=shlex.quote(str(engine)), cycle=cycle.number)
+                if held
+                else "send it again once the cause is fixed; rulwatch doctor --message checks it"
+            ),
+        )
+        topic = self.journal.topics.of_engine(engine.fleet, engine.name, "rejected")
+        self.journal.rejection(topic, rejection, publish=publish)
+        if publish and engine.strikes < MAX_REPORTED:
+            self.journal.event(engine, "rejection", rejection.model_dump_json())
+
+    def _hear(self, engine: Engine) -> None:
+        engine.heard, engine.heard_watch = self.journal.now, self.journal.watch
+        if engine.status == "parked":
+            engine.status = "running"
+        self.alerts.clear(engine, "silent", "the engine has reported again")
+
+
+def _repeats(cycle: Cycle, stored: Stored, current_life: int) -> bool:
+    """Whether `cycle` is `stored` over again, even if that has since been amended or voided."""
+    if cycle.readings != stored.readings or cycle.life not in (None, stored.life):
+        return False
+    if cycle.held and stored.superseded:
+        return False
+    times_differ = cycle.time and stored.time and cycle.time != stored.time
+    return stored.life == current_life or not times_differ

@@ -1,0 +1,218 @@
+"""The payloads that the daemon publishes, and the commands that it obeys."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, model_validator
+
+from rulwatch_models.low_rul import Severity
+
+AlertKind = Literal["low_rul", "data_quality", "silent"]
+AlertState = Literal["raised", "acknowledged", "cleared"]
+Ordinal = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Interval(Message):
+    """Remaining useful life, in cycles."""
+
+    rul: float
+    lower: float
+    upper: float
+
+
+class Prediction(Message):
+    """Published on `{prefix}/{fleet}/{engine}/prediction`, for each new cycle."""
+
+    fleet: str
+    engine: str
+    life: int
+    cycle: int
+    rul: float
+    lower: float
+    upper: float
+    time: AwareDatetime | None
+    """The cycle's own time, if it gave one."""
+    issued: AwareDatetime
+    confidence: float
+    capped: bool
+    """Whether `upper` stands for "this much or more"."""
+    flags: tuple[str, ...]
+    bundle: str
+    models: dict[str, Interval]
+    revised: bool = False
+    """Whether this replaces an earlier prediction for the same cycle."""
+
+
+class Evidence(Message):
+    """How far a sensor has moved from the engine's own baseline, in standard deviations."""
+
+    sensor: str
+    drift: float
+
+
+class Alert(Message):
+    """Published on `{prefix}/{fleet}/{engine}/alert/{kind}`, for each change of an alert."""
+
+    id: str
+    """The same for a whole episode. Drop repeats by `id` and `revision` together."""
+    revision: int
+    kind: AlertKind
+    state: AlertState
+    severity: Severity
+    issued: AwareDatetime
+    replay: bool
+    """Whether the engine belongs to a replay, and so should page nobody."""
+    fleet: str
+    engine: str
+    life: int
+    cycle: int | None
+    detail: str
+    """What changed, in a sentence."""
+    rul: float | None = None
+    lower: float | None = None
+    threshold: float | None = None
+    confidence: float | None = None
+    evidence: tuple[Evidence, ...] = ()
+    bundle: str | None = None
+    by: str | None = None
+    """Who gave the command that made this change, if one did."""
+    note: str | None = None
+
+
+class Rejection(Message):
+    """Published on `{prefix}/{fleet}/{engine}/rejected`, for input that gave no prediction."""
+
+    reason: str
+    detail: str
+    cycle: int | None = None
+    held: bool = False
+    """Whether the cycle is kept in quarantine."""
+    remedy: str | None = None
+    """The command that would resolve it."""
+
+
+class Response(Message):
+    """Published on `{prefix}/{fleet}/{engine}/response`, for each command."""
+
+    id: str | None
+    ok: bool
+    error: str | None = None
+    detail: str | None = None
+    """What was done."""
+
+
+class Status(Message):
+    """Retained on `{prefix}/daemon/{name}/status`. Its `offline` form is the daemon's will."""
+
+    state: Literal["online", "offline"]
+    name: str
+    version: str
+    bundle: str
+    confidence: float
+    settings: tuple[str, ...]
+    """The channels of a positional cycle's `settings`, in order."""
+    sensors: tuple[str, ...]
+    """The channels of a positional cycle's `sensors`, in order."""
+    cycle_topic: str
+    """Where cycles are read from, with `{fleet}` and `{engine}` to fill in."""
+    fleets: tuple[str, ...]
+    """The fleets that this daemon takes. Empty means all of them."""
+    real_engines: bool
+    """Whether it watches any engine that is not part of a replay."""
+
+
+class BaseCommand(Message):
+    # A misspelt `at_cycle` must not start the wrong life.
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+    id: Annotated[str, Field(min_length=1, max_length=200)]
+    """Chosen by the sender. An engine obeys each id once, ever."""
+    by: Annotated[str, Field(max_length=200)] | None = None
+    note: Annotated[str, Field(max_length=1000)] | None = None
+
+    def signature(self) -> dict[str, str | None]:
+        """What an alert says of the command that changed it."""
+        return {"by": self.by, "note": self.note}
+
+
+class Ack(BaseCommand):
+    """Say that someone has seen an alert."""
+
+    action: Literal["ack"] = "ack"
+    revision: int
+    kind: AlertKind = "low_rul"
+    alert: str | None = None
+    """The alert's id, so that a delayed command cannot reach a later episode."""
+
+
+class Overhaul(BaseCommand):
+    """End the engine's life, and start a new one."""
+
+    action: Literal["overhaul"] = "overhaul"
+    at_cycle: Ordinal = 1
+    """The number of the new life's first cycle."""
+    failed: bool = False
+    """Whether the old life ended in failure."""
+
+
+class Retire(BaseCommand):
+    """End the engine's life, and stop watching it."""
+
+    action: Literal["retire"] = "retire"
+    failed: bool = False
+    """Whether the life ended in failure."""
+    undo: bool = False
+    """Take back a retirement: the same life goes on."""
+
+
+class Park(BaseCommand):
+    """Raise no `silent` alert until the engine has reported again."""
+
+    action: Literal["park"] = "park"
+
+
+class Move(BaseCommand):
+    """Take the engine, with its life and open alerts, to another fleet or name."""
+
+    action: Literal["move"] = "move"
+    to: str
+    """`FLEET/ENGINE`."""
+    merge: bool = False
+    """Whether cycles that already came under the new name are this engine's."""
+
+
+class Amend(BaseCommand):
+    """Correct or void a stored cycle. The original stays on record."""
+
+    action: Literal["amend"] = "amend"
+    cycle: Ordinal
+    life: Ordinal | None = None
+    """The current life, if not given."""
+    values: dict[str, Any] | None = None
+    """New readings by channel. Those not named stay as they are."""
+    void: bool = False
+    held: bool = False
+    """Take the readings of the cycle of this number that is held in quarantine."""
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if bool(self.values) + self.void + self.held != 1:
+            raise ValueError("give exactly one of values, void and held")
+        return self
+
+
+class Reprocess(BaseCommand):
+    """Try the engine's quarantine again."""
+
+    action: Literal["reprocess"] = "reprocess"
+    trust: bool = False
+    """Believe wild cycle numbers."""
+    discard: bool = False
+    """Throw away what still cannot be used."""
+
+
+Command = Ack | Overhaul | Retire | Park | Move | Amend | Reprocess
+COMMAND: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="action")])

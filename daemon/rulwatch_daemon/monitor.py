@@ -1,0 +1,140 @@
+"""The daemon without its broker: messages and the time go in, and one transaction comes out."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from rulwatch_daemon.alerts import Alerts
+from rulwatch_daemon.archive import Archive
+from rulwatch_daemon.commands import Commands
+from rulwatch_daemon.engines import REPLAYED, WATCHED, Engine, Engines
+from rulwatch_daemon.forecast import Forecaster
+from rulwatch_daemon.intake import Intake
+from rulwatch_daemon.journal import Journal
+from rulwatch_daemon.messages import Rejection
+from rulwatch_daemon.parsing import Cycle, CycleReader
+from rulwatch_daemon.policy import Policy
+from rulwatch_daemon.quarantine import Quarantine
+from rulwatch_daemon.store import Store
+from rulwatch_daemon.topics import NAME_RULE, Route, is_name
+
+DAY = 86_400
+CHORE_SIZE = 250  # engines handled by one round of chores, so that live cycles never wait long
+
+
+class Incoming(NamedTuple):
+    topic: str
+    payload: bytes
+
+
+class Monitor:
+    """All its memory is a cache of the store. After a failed transaction, make a new one."""
+
+    def __init__(self, store: Store, policy: Policy) -> None:
+        channels = policy.manifest.channels
+        self.store, self.policy, self.topics = store, policy, policy.settings.topics
+        self.engines = Engines(store)
+        self._reader = CycleReader(channels, policy.settings.columns)
+        self._journal = Journal(store, self.topics)
+        self._alerts = Alerts(self._journal, policy)
+        self._quarantine = Quarantine(store, self._reader)
+        archive = Archive(store, channels.names)
+        self._forecaster = Forecaster(store, policy, archive, self._journal, self._alerts)
+        self._intake = Intake(
+            store, policy, archive, self._quarantine, self._journal, self._alerts, self._forecaster
+        )
+        self._commands = Commands(self.engines, self._reader, self._intake)
+        self._policy_is_stored = store.recall("policy") == policy.summary()
+
+    @contextmanager
+    def transaction(self, now: float, watch: float) -> Iterator[None]:
+        """`now` is Unix time. `watch` is the seconds that the daemon has ever spent online."""
+        with self.store.transaction():
+            self._journal.set_time(now, watch)
+            if not self._policy_is_stored:
+                self.store.remember("policy", self.policy.summary())
+                self.store.execute(f"UPDATE engines SET stale = 1, drift = NULL WHERE {WATCHED}")
+                self._policy_is_stored = True
+            yield
+            self._forecaster.settle()
+            self.engines.save()
+
+    def take(self, messages: Sequence[Incoming]) -> None:
+        """Handle a batch, with the results of taking its messages one at a time."""
+        routes = [self.topics.route(message.topic) for message in messages]
+        cycles = [
+            self._reader.read(message.payload) if route and route.kind == "cycle" else []
+            for message, route in zip(messages, routes, strict=True)
+        ]
+        self._intake.screen([cycle for array in cycles for cycle in array])
+        for (topic, payload), route, array in zip(messages, routes, cycles, strict=True):
+            if route is None or not (is_name(route.fleet) and is_name(route.engine)):
+                rule = f"each name is {NAME_RULE}" if route else "this daemon does not take it"
+                self._turn_away(None, "bad_topic", f"{topic[:300]!r}: {rule}")
+            elif route.kind == "cycle":
+                self._take_cycles(route, array)
+            elif payload:  # an empty one only removes a retained command
+                response = self._commands.obey(route.fleet, route.engine, payload)
+                topic = self.topics.of_engine(route.fleet, route.engine, "response")
+                self._journal.notice(topic, response.model_dump_json())
+
+    def tend(self) -> bool:
+        """Do a share of the work that time or a new policy brings. Return whether more is left."""
+        self.store.remember("watch", self._journal.watch)
+        return any([self._judge_stale(), self._notice_silence(), self._expire_replays()])
+
+    def _take_cycles(self, route: Route, cycles: list[Cycle]) -> None:
+        engine = self.engines.find(route.fleet, route.engine) or self._admit(route)
+        if engine:
+            self._intake.take(engine, cycles)
+
+    def _admit(self, route: Route) -> Engine | None:
+        limit = self.policy.settings.max_engines
+        if self.engines.census()[0] < limit:
+            return self.engines.create(
+                route.fleet, route.engine, self._journal.now, self._journal.watch
+            )
+        detail = f"the daemon watches {limit} engines already; retire some, or raise max_engines"
+        self._turn_away(route, "too_many_engines", detail)
+        return None
+
+    def _turn_away(self, route: Route | None, reason: str, detail: str) -> None:
+        topic = (
+            self.topics.of_engine(route.fleet, route.engine, "rejected")
+            if route
+            else self.topics.of_daemon("rejected")
+        )
+        self._journal.rejection(topic, Rejection(reason=reason, detail=detail))
+
+    def _judge_stale(self) -> bool:
+        engines = self.engines.where("stale", limit=CHORE_SIZE)
+        for engine in engines:
+            self.store.execute("UPDATE engines SET stale = 0 WHERE id = ?", (engine.id,))
+            self._forecaster.revise(engine)
+        return len(engines) == CHORE_SIZE
+
+    def _notice_silence(self) -> bool:
+        days = self.policy.settings.silent_days
+        deadline = self._journal.watch - days * DAY
+        engines = self.engines.where(
+            f"status = 'running' AND heard_watch < ? AND NOT {REPLAYED} AND NOT EXISTS (SELECT 1"
+            " FROM alerts WHERE engine = engines.id AND kind = 'silent' AND state != 'cleared')",
+            deadline,
+            limit=CHORE_SIZE,
+        )
+        for engine in engines:
+            self._alerts.raise_(engine, "silent", "warning", f"no report for {days:g} days")
+        return len(engines) == CHORE_SIZE
+
+    def _expire_replays(self) -> bool:
+        deadline = self._journal.now - self.policy.settings.replay_days * DAY
+        engines = self.engines.where(f"{REPLAYED} AND heard < ?", deadline, limit=CHORE_SIZE)
+        for engine in engines:
+            self._forecaster.settle_for(engine)
+            self._journal.withdraw_all(engine)
+            self.store.execute(
+                "DELETE FROM commands WHERE fleet = ? AND name = ?", (engine.fleet, engine.name)
+            )
+            self.engines.delete(engine)
+            self._quarantine.recount()
+        return len(engines) == CHORE_SIZE

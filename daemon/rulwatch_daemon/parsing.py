@@ -1,0 +1,181 @@
+"""From the bytes of a message to cycles, or to the reason why there are none."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import nan
+from struct import Struct
+from typing import Annotated, Any
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import from_json, to_json
+
+from rulwatch_daemon.errors import first_problem
+from rulwatch_daemon.messages import Ordinal
+from rulwatch_models.channels import Channels
+from rulwatch_models.columns import CYCLE, mapped, match_channel, spelling
+
+MAX_MESSAGE_BYTES = 2**20
+MAX_ARRAY_CYCLES = 5000
+MAX_FIELDS = 1000
+
+# Beyond this a reading overflows the networks' float32, and no instrument gives one.
+Reading = Annotated[float, Field(strict=True, ge=-1e30, le=1e30)] | None
+_NAMED_READINGS = TypeAdapter(dict[str, Reading])
+
+
+class CycleMessage(BaseModel):
+    """Read from `{prefix}/{fleet}/{engine}/cycle`, alone or in an array.
+
+    Readings are positional (`settings` and `sensors`), named (`values`), or named at the top level.
+    """
+
+    model_config = ConfigDict(strict=True, extra="allow")
+
+    cycle: Ordinal
+    life: Ordinal | None = None
+    time: Annotated[AwareDatetime, Field(strict=False)] | None = None
+    settings: list[Reading] | None = None
+    sensors: list[Reading] | None = None
+    values: dict[str, Any] | None = None
+
+
+_FIELDS = frozenset(CycleMessage.model_fields)
+
+
+@dataclass(frozen=True)
+class UnusableError(Exception):
+    """Why some input gives no prediction."""
+
+    reason: str
+    detail: str
+    keep: bool = True  # whether it might be usable later, and so belongs in quarantine
+
+
+@dataclass(slots=True)
+class Cycle:
+    source: Any  # the JSON that it was read from
+    number: int | None = None
+    life: int | None = None
+    time: str | None = None
+    readings: bytes = b""  # float64 for each of the bundle's channels; empty if unreadable
+    unread: str | None = None
+    problem: UnusableError | None = None
+    held: tuple[float, int] | None = None  # out of quarantine: its `received` and `follows`
+
+
+def decode(payload: bytes) -> Any:
+    """Strict JSON of a bounded size. The parser itself bounds the nesting."""
+    if len(payload) > MAX_MESSAGE_BYTES:
+        detail = f"a message holds at most {MAX_MESSAGE_BYTES} bytes; split it"
+        raise UnusableError("too_large", detail, keep=False)
+    try:
+        return from_json(payload, allow_inf_nan=False)
+    except ValueError as error:
+        detail = f"not UTF-8 JSON: {error}; a missing reading is null, never NaN"
+        raise UnusableError("not_json", detail, keep=False) from None
+
+
+class CycleReader:
+    """Reads messages for one bundle's channels, through the user's column map."""
+
+    def __init__(self, channels: Channels, columns: Mapping[str, str]) -> None:
+        self._channels = channels
+        self._columns = columns
+        self._pack = Struct(f"{len(channels.names)}d").pack
+        self.channel = lru_cache(maxsize=4096)(self._channel)
+        self._field = lru_cache(maxsize=4096)(self._field_name)
+
+    def read(self, payload: bytes) -> list[Cycle]:
+        """Never raises: what cannot be read comes back as a cycle with a problem."""
+        try:
+            sent = decode(payload)
+        except UnusableError as problem:
+            return [Cycle(None, problem=problem)]
+        if not isinstance(sent, list):
+            return [self.read_one(sent)]
+        if not 0 < len(sent) <= MAX_ARRAY_CYCLES:
+            detail = f"an array holds 1 to {MAX_ARRAY_CYCLES} cycles, and this has {len(sent)}"
+            reason = "too_large" if sent else "invalid"
+            return [Cycle(None, problem=UnusableError(reason, detail, keep=False))]
+        return [self.read_one(one) for one in sent]
+
+    def read_one(self, source: Any) -> Cycle:
+        cycle = Cycle(source)
+        try:
+            message = CycleMessage.model_validate(self._renamed(source))
+            cycle.number, cycle.life = message.cycle, message.life
+            cycle.time = message.time.isoformat() if message.time else None
+            self._fill(cycle, message)
+        except ValidationError as error:
+            cycle.problem = UnusableError("invalid", first_problem(error), keep=False)
+        except UnusableError as problem:
+            cycle.problem = problem.with_traceback(None)
+        return cycle
+
+    def named(self, values: Mapping[str, Any]) -> dict[str, float | None]:
+        """Readings by channel, for those of `values` that name one."""
+        names: dict[str, str] = {}
+        for name in values:
+            if (channel := self.channel(name)) and names.setdefault(channel, name) != name:
+                detail = f"{names[channel]!r} and {name!r} both mean {channel}; map one to ignore"
+                raise UnusableError("unmapped", detail)
+        return _NAMED_READINGS.validate_python({new: values[old] for new, old in names.items()})
+
+    def pack(self, readings: Sequence[float | None]) -> bytes:
+        # Adding zero turns -0.0 into 0.0, so that equal readings are equal bytes.
+        return self._pack(*[nan if reading is None else reading + 0.0 for reading in readings])
+
+    def _renamed(self, source: Any) -> dict[str, Any]:
+        if not isinstance(source, dict) or not 0 < len(source) <= MAX_FIELDS:
+            detail = f"a cycle is a JSON object with 1 to {MAX_FIELDS} fields"
+            raise UnusableError("invalid", detail, keep=False)
+        fields = source
+        if self._columns or not source.keys() <= _FIELDS:
+            fields = {self._field(name[:200]): value for name, value in source.items()}
+            if len(fields) < len(source):
+                raise UnusableError("unmapped", "two fields mean the same; map one to ignore")
+        if CYCLE not in fields:
+            raise UnusableError("unmapped", "no field is called cycle; map one in `columns`")
+        return fields
+
+    def _fill(self, cycle: Cycle, message: CycleMessage) -> None:
+        named = message.model_extra or {}
+        if message.values:
+            if len(message.values) > MAX_FIELDS:
+                raise UnusableError("too_large", f"at most {MAX_FIELDS} values", keep=False)
+            if named.keys() & message.values.keys():
+                raise UnusableError("invalid", "a name is both in and beside values", keep=False)
+            named = named | message.values
+        by_channel = self.named(named) if named else {}
+        if message.sensors is not None or message.settings is not None:
+            if by_channel:
+                raise UnusableError("invalid", "readings are both named and positional", keep=False)
+            cycle.readings = self.pack(self._positional(message))
+        elif by_channel:
+            cycle.readings = self.pack([by_channel.get(name) for name in self._channels.names])
+        else:
+            detail = f"no field names a channel such as {self._channels.sensors[0]}; set `columns`"
+            raise UnusableError("unmapped", detail)
+        if len(named) > len(by_channel):
+            unread = {name: value for name, value in named.items() if not self.channel(name)}
+            cycle.unread = to_json(unread, inf_nan_mode="null").decode()
+
+    def _positional(self, message: CycleMessage) -> list[float | None]:
+        settings, sensors = message.settings or [], message.sensors or []
+        expected = len(self._channels.settings), len(self._channels.sensors)
+        if (len(settings), len(sensors)) != expected:
+            raise UnusableError(
+                "wrong_length",
+                f"got {len(settings)} settings and {len(sensors)} sensors, "
+                f"where the bundle takes {expected[0]} and {expected[1]}",
+            )
+        return settings + sensors
+
+    def _channel(self, name: str) -> str | None:
+        return match_channel(name, self._channels, self._columns)
+
+    def _field_name(self, name: str) -> str:
+        """The message's own field that `name` stands for, or else the name itself."""
+        field = spelling(mapped(name, self._columns))
+        return field if field in _FIELDS and (name in _FIELDS or not self.channel(name)) else name

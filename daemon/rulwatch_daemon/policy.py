@@ -1,0 +1,57 @@
+"""How engines are judged: the bundle and the thresholds. SIGHUP replaces it whole."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rulwatch_daemon.errors import SettingsError
+from rulwatch_daemon.settings import Settings
+from rulwatch_models.bundle import load_bundle
+from rulwatch_models.low_rul import LowRulRule
+from rulwatch_models.manifest import Manifest
+from rulwatch_models.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Policy:
+    settings: Settings
+    label: str
+    manifest: Manifest
+    predictor: Predictor
+    default_rule: LowRulRule
+    fleet_rules: dict[str, LowRulRule]
+
+    @classmethod
+    def load(cls, settings: Settings) -> Self:
+        bundle = load_bundle(settings.bundle)
+        manifest = bundle.manifest
+        default = LowRulRule(
+            settings.threshold or manifest.threshold, settings.critical or manifest.critical
+        )
+        fleet_rules = {
+            fleet: LowRulRule(own.threshold or default.threshold, own.critical or default.critical)
+            for fleet, own in settings.thresholds.items()
+        }
+        highest = max(rule.threshold for rule in (default, *fleet_rules.values()))
+        if highest > manifest.cap:
+            raise SettingsError(
+                f"a threshold of {highest:g} would alert on every engine, because "
+                f"{bundle.label} predicts at most {manifest.cap:g} cycles; lower it"
+            )
+        predictor = Predictor(
+            bundle, confidence=settings.confidence, device=settings.device, passes=settings.passes
+        )
+        return cls(settings, bundle.label, manifest, predictor, default, fleet_rules)
+
+    def rule(self, fleet: str) -> LowRulRule:
+        return self.fleet_rules.get(fleet, self.default_rule)
+
+    def summary(self) -> dict[str, Any]:
+        """What the store keeps as `policy`. When it changes, every engine is judged again."""
+        return {
+            "bundle": self.label,
+            "cap": self.manifest.cap,
+            "sensors": list(self.manifest.used.sensors),
+            "confidence": self.settings.confidence,
+            **vars(self.default_rule),
+            "fleets": {fleet: vars(rule) for fleet, rule in self.fleet_rules.items()},
+        }

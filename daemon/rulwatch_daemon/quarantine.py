@@ -1,0 +1,99 @@
+"""Cycles that cannot be used yet. They wait, as sent, for a command or for more cycles."""
+
+from typing import NamedTuple
+
+from pydantic_core import from_json, to_json
+
+from rulwatch_daemon.engines import Engine
+from rulwatch_daemon.parsing import Cycle, CycleReader
+from rulwatch_daemon.store import Store
+
+WILD = "wild_cycle"
+MAX_HELD_FOR_A_REASON = 5000  # for each engine, so that one fault leaves room for another
+MAX_HELD = 200_000
+MAX_HELD_BYTES = 2**14  # for each cycle
+
+
+class Held(NamedTuple):
+    id: int
+    number: int | None
+    follows: int
+
+
+class Quarantine:
+    def __init__(self, store: Store, reader: CycleReader) -> None:
+        self._store = store
+        self._reader = reader
+        self._size: int | None = None  # counted when first needed
+
+    def contains(self, engine: Engine, cycle: Cycle, reason: str) -> bool:
+        query = (
+            "SELECT 1 FROM quarantine"
+            " WHERE engine = ? AND reason = ? AND cycle IS ? AND message = ?"
+        )
+        return bool(self._store.value(query, engine.id, reason, cycle.number, _text(cycle)))
+
+    def hold(self, engine: Engine, cycle: Cycle, reason: str, now: float) -> bool:
+        """Keep a cycle, and say whether there was room. One that was held before always fits."""
+        text = _text(cycle)
+        if self._size is None:
+            self._size = int(self._store.value("SELECT count(*) FROM quarantine"))
+        if not cycle.held:
+            query = "SELECT count(*) FROM quarantine WHERE engine = ? AND reason = ?"
+            alike = self._store.value(query, engine.id, reason)
+            if alike >= MAX_HELD_FOR_A_REASON or self._size >= MAX_HELD:
+                return False
+            if len(text) > MAX_HELD_BYTES:
+                return False
+        received, follows = cycle.held or (now, self._store.value("SELECT max(id) FROM cycles"))
+        self._store.execute(
+            "INSERT INTO quarantine VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            (engine.id, cycle.life, cycle.number, reason, received, follows or 0, text),
+        )
+        self._size += 1
+        engine.may_hold_wild |= reason == WILD
+        return True
+
+    def held(self, engine: Engine) -> list[Held]:
+        """All that is held for an engine, in order of arrival."""
+        query = "SELECT id, cycle, follows FROM quarantine WHERE engine = ? ORDER BY received, id"
+        return [Held(*row) for row in self._store.execute(query, (engine.id,))]
+
+    def wild(self, engine: Engine) -> list[tuple[int, int]]:
+        """The id and age of each cycle that waits for its number to be borne out."""
+        if not engine.may_hold_wild:
+            return []
+        rows = self._store.execute(
+            "SELECT id, cycle FROM quarantine"
+            " WHERE engine = ? AND reason = ? AND (life IS NULL OR life = ?) ORDER BY id",
+            (engine.id, WILD, engine.life),
+        ).fetchall()
+        engine.may_hold_wild = bool(rows)
+        return [(id_, engine.age(number)) for id_, number in rows]
+
+    def read(self, id_: int) -> Cycle:
+        """A held cycle, read with today's bundle and column map."""
+        life, received, follows, text = self._store.execute(
+            "SELECT life, received, follows, message FROM quarantine WHERE id = ?", (id_,)
+        ).fetchone()
+        cycle = self._reader.read_one(from_json(text))
+        cycle.life, cycle.held = cycle.life or life, (received, follows)
+        return cycle
+
+    def release(self, ids: list[int]) -> list[Cycle]:
+        cycles = [self.read(id_) for id_ in ids]
+        self._store.executemany("DELETE FROM quarantine WHERE id = ?", zip(ids))
+        self.recount()
+        return cycles
+
+    def settle_life(self, ids: list[int], life: int) -> None:
+        """Keep these out of later lives."""
+        update = "UPDATE quarantine SET life = ? WHERE id = ? AND life IS NULL"
+        self._store.executemany(update, [(life, id_) for id_ in ids])
+
+    def recount(self) -> None:
+        self._size = None
+
+
+def _text(cycle: Cycle) -> str:
+    return to_json(cycle.source, inf_nan_mode="null").decode()

@@ -1,0 +1,120 @@
+-- Times are Unix seconds. A `message` is the JSON that was published or received (messages.py).
+
+-- What is true now -------------------------------------------------------------------------------
+
+CREATE TABLE engines (
+    id          INTEGER PRIMARY KEY AUTOINCREMENT,
+    fleet       TEXT NOT NULL,
+    name        TEXT NOT NULL,
+    status      TEXT NOT NULL DEFAULT 'running',  -- running, parked, retired or moved
+    moved_to    INTEGER,                          -- the engine that left this name, if one did
+    life        INTEGER NOT NULL DEFAULT 1,
+    first_cycle INTEGER NOT NULL DEFAULT 1,       -- the number that this life starts from
+    earliest    INTEGER,                          -- lowest and highest cycle stored in this life
+    newest      INTEGER,
+    heard       REAL NOT NULL,
+    heard_watch REAL NOT NULL,                    -- `heard` by the clock that stops when offline
+    strikes     INTEGER NOT NULL DEFAULT 0,       -- cycles rejected since the last good one
+    calm_cycles INTEGER NOT NULL DEFAULT 0,       -- towards clearing low_rul
+    stale       INTEGER NOT NULL DEFAULT 0,       -- not judged since bundle or thresholds changed
+    lower       REAL,                             -- of `prediction`, to sort by
+    prediction  TEXT,                             -- the newest message of this life
+    drift       BLOB,                             -- with it: float32 for each of meta's `sensors`
+    UNIQUE (fleet, name)
+) STRICT;
+CREATE INDEX stale_engines ON engines (id) WHERE stale;
+
+-- The latest revision of each kind of alert. It is open unless its state is 'cleared'.
+CREATE TABLE alerts (
+    engine   INTEGER NOT NULL,
+    kind     TEXT NOT NULL,
+    state    TEXT NOT NULL,
+    severity TEXT NOT NULL,
+    message  TEXT NOT NULL,
+    PRIMARY KEY (engine, kind)
+) STRICT;
+
+-- Cycles that cannot be used yet, as they were sent, so that a new mapping can read them afresh.
+CREATE TABLE quarantine (
+    id       INTEGER PRIMARY KEY,
+    engine   INTEGER NOT NULL,
+    life     INTEGER,           -- once it is settled
+    cycle    INTEGER,
+    reason   TEXT NOT NULL,
+    received REAL NOT NULL,
+    follows  INTEGER NOT NULL,  -- the id of the last cycle stored before it came
+    message  TEXT NOT NULL
+) STRICT;
+CREATE INDEX quarantine_by_engine ON quarantine (engine, reason, cycle);
+
+-- Messages that the broker has not provably taken.
+CREATE TABLE outbox (
+    id      INTEGER PRIMARY KEY AUTOINCREMENT,
+    kind    TEXT NOT NULL,  -- alert, prediction or notice
+    topic   TEXT NOT NULL,
+    message TEXT NOT NULL,
+    retain  INTEGER NOT NULL
+) STRICT;
+CREATE INDEX outbox_alerts ON outbox (id) WHERE kind = 'alert';
+
+-- JSON values. `policy`: bundle, cap, sensors, confidence and thresholds in force (policy.py).
+-- `watch`: seconds spent online. `filters`: what the broker's session is subscribed to.
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
+
+-- The record, which only grows -------------------------------------------------------------------
+
+CREATE TABLE layouts (id INTEGER PRIMARY KEY, channels TEXT NOT NULL UNIQUE) STRICT;
+
+CREATE TABLE cycles (
+    id         INTEGER PRIMARY KEY,
+    engine     INTEGER NOT NULL,
+    life       INTEGER NOT NULL,
+    cycle      INTEGER NOT NULL,
+    time       TEXT,
+    received   REAL NOT NULL,
+    layout     INTEGER NOT NULL,
+    readings   BLOB NOT NULL,  -- float64 for each channel of the layout, NaN where missing
+    unread     TEXT,           -- JSON of the fields that matched no channel
+    superseded REAL            -- when it was amended, voided or handed to another life
+) STRICT;
+CREATE INDEX cycles_by_engine ON cycles (engine, cycle);
+
+-- A cycle can have several: the one with the highest id is the latest word on it.
+CREATE TABLE predictions (
+    id      INTEGER PRIMARY KEY,
+    engine  INTEGER NOT NULL,
+    life    INTEGER NOT NULL,
+    cycle   INTEGER NOT NULL,
+    issued  REAL NOT NULL,
+    message TEXT NOT NULL
+) STRICT;
+CREATE INDEX predictions_by_engine ON predictions (engine, life);
+
+CREATE TABLE events (
+    id      INTEGER PRIMARY KEY,
+    engine  INTEGER NOT NULL,
+    life    INTEGER NOT NULL,
+    at      REAL NOT NULL,
+    kind    TEXT NOT NULL,  -- alert, rejection or command
+    message TEXT NOT NULL
+) STRICT;
+CREATE INDEX events_by_engine ON events (engine, kind);
+
+CREATE TABLE ended_lives (
+    engine      INTEGER NOT NULL,
+    life        INTEGER NOT NULL,
+    first_cycle INTEGER NOT NULL,
+    ended       REAL NOT NULL,
+    outcome     TEXT NOT NULL,  -- failed or removed
+    PRIMARY KEY (engine, life)
+) STRICT;
+
+-- By name, because a retained command comes back on the topic where it was left.
+CREATE TABLE commands (
+    fleet    TEXT NOT NULL,
+    name     TEXT NOT NULL,
+    id       TEXT NOT NULL,
+    message  TEXT NOT NULL,
+    response TEXT NOT NULL,
+    PRIMARY KEY (fleet, name, id)
+) STRICT;

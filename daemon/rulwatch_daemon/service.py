@@ -1,0 +1,221 @@
+"""The main loop: read a batch, commit it, acknowledge it, publish the outbox.
+
+It is one thread. Whatever arrives while a batch is being predicted waits in the socket and becomes
+the next batch, so a lone cycle waits for no timer, and a backlog is served in bulk.
+"""
+
+import signal
+import time
+from collections.abc import Callable
+
+import structlog
+
+from rulwatch_daemon import metrics, systemd
+from rulwatch_daemon.connection import FAREWELL, Backoff, Connection
+from rulwatch_daemon.errors import BrokerError, SettingsError, StoreError
+from rulwatch_daemon.link import Delivery
+from rulwatch_daemon.logs import configure_logs
+from rulwatch_daemon.monitor import DAY, Incoming, Monitor
+from rulwatch_daemon.policy import Policy
+from rulwatch_daemon.settings import RELOADABLE, Settings
+from rulwatch_daemon.store import Store, open_store
+from rulwatch_models.errors import RulwatchError
+
+# All in seconds.
+NAP = 0.2  # the longest wait, which is how soon a signal is noticed
+PULSE = 1.0  # between feeding the watchdog, sweeping the outbox and retrying a failed store
+CHORES = 60.0  # between looks for silent engines and expired replays
+LINGER = 0.25  # how long a batch lets the last one's predictions go first
+
+log = structlog.get_logger()
+
+
+def serve(load_settings: Callable[[], Settings]) -> None:
+    """Run until SIGTERM or SIGINT. SIGHUP calls `load_settings` again."""
+    signals = Signals()
+    settings = load_settings()
+    configure_logs(settings.log_format)
+    policy = Policy.load(settings)
+    with open_store(settings.state) as store:
+        log.info(
+            "started",
+            bundle=policy.label,
+            device=policy.predictor.device,
+            state=str(settings.state),
+        )
+        # Ready does not wait for the broker, which may well start after us.
+        systemd.notify("READY=1")
+        service = Service(store, policy)
+        while not signals.stop:
+            if signals.reload:
+                signals.reload = False
+                service.reload(load_settings)
+            service.turn()
+        systemd.notify("STOPPING=1")
+        service.stop()
+    log.info("stopped")
+
+
+class Signals:
+    """Handlers only take note, so that no signal can cut a batch in two."""
+
+    def __init__(self) -> None:
+        self.stop = self.reload = False
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "stop", True))
+        signal.signal(signal.SIGINT, lambda *_: setattr(self, "stop", True))
+        signal.signal(signal.SIGHUP, lambda *_: setattr(self, "reload", True))
+
+
+class Service:
+    def __init__(self, store: Store, policy: Policy) -> None:
+        self._store = store
+        self._monitor = Monitor(store, policy)
+        self._connection: Connection | None = None
+        self._backoff = Backoff()
+        self._batch: list[Delivery] = []  # read, and not yet committed
+        self._store_failed = False
+        self._watch = float(store.recall("watch") or 0)
+        self._last_turn = time.monotonic()
+        self._next_pulse = self._next_chores = 0.0
+        metrics.STORE_WRITABLE.set(1)
+
+    def turn(self) -> None:
+        try:
+            self._keep_time()
+            if self._store_failed:
+                self._recover()
+            elif self._connection:
+                self._serve(self._connection)
+            else:
+                self._connect()
+        except StoreError as error:
+            self._go_offline(error)
+
+    def reload(self, load_settings: Callable[[], Settings]) -> None:
+        """Swap the policy between two batches. A bad one leaves the old running."""
+        systemd.notify("RELOADING=1")
+        old = self._monitor.policy.settings
+        try:
+            new = load_settings()
+            settings = old.model_copy(update={key: getattr(new, key) for key in RELOADABLE})
+            self._monitor = Monitor(self._store, Policy.load(settings))
+        except (RulwatchError, OSError) as error:
+            log.error("reload failed, so the old settings stay", reason=str(error))
+        else:
+            self._next_chores = 0
+            if ignored := [key for key, value in new if value != getattr(settings, key)]:
+                log.warning("these settings change only on a restart", settings=ignored)
+            log.info("reloaded", bundle=self._monitor.policy.label)
+        systemd.notify("READY=1")
+
+    def stop(self) -> None:
+        """Publish what there is time for. The rest is safe in the outbox, or with the broker."""
+        if connection := self._connection:
+            link, courier = connection.link, connection.courier
+            deadline = time.monotonic() + FAREWELL
+            while (link.inbox or not courier.idle) and time.monotonic() < deadline:
+                self._commit(self._read(connection))
+                if link.lost:
+                    break
+                link.pump(0 if courier.idle else NAP)
+                courier.send()
+            connection.close(self._monitor)
+            self._commit([], chores=True)
+
+    def _connect(self) -> None:
+        if (wait := self._backoff.next_attempt - time.monotonic()) > 0:
+            time.sleep(min(wait, NAP))
+            return
+        try:
+            self._connection = Connection(self._monitor, after_loss=self._backoff.had_loss)
+        except SettingsError as error:
+            if not self._backoff.had_loss:
+                raise
+            self._backoff.failed(str(error))  # a certificate may be half way through its renewal
+        except BrokerError as error:
+            self._backoff.failed(str(error))
+        else:
+            self._backoff.connected()
+            self._last_turn = time.monotonic()
+            self._connection.begin(self._monitor)
+
+    def _serve(self, connection: Connection) -> None:
+        link, courier = connection.link, connection.courier
+        connection.announce(self._monitor)
+        courier.send()
+        chores = time.monotonic() >= self._next_chores and not courier.busy
+        link.pump(0 if chores or (link.inbox and not courier.busy) else NAP)
+        metrics.QUEUE_DEPTH.set(len(link.inbox))
+        lingering = courier.busy and time.monotonic() - link.inbox_since < LINGER
+        if link.inbox and (link.full or link.lost or not lingering):
+            self._commit(self._read(connection))
+            metrics.LATENCY.observe(time.monotonic() - link.inbox_since)
+        # After the batch, so that an engine whose report has just come is not called silent.
+        if time.monotonic() >= self._next_chores + (CHORES if courier.busy else 0):
+            self._commit([], chores=True)
+        if link.lost:
+            self._backoff.lost(link.lost, self._monitor.topics.daemon)
+            self._disconnect()
+
+    def _read(self, connection: Connection) -> list[Delivery]:
+        deliveries = connection.link.take()
+        if connection.link.is_v5:
+            return deliveries
+        batch = []
+        for delivery in deliveries:
+            if self._monitor.topics.is_alert(delivery.topic):
+                connection.courier.hear_echo(delivery)
+            else:
+                batch.append(delivery)
+        return batch
+
+    def _commit(self, batch: list[Delivery], *, chores: bool = False) -> None:
+        self._batch, connection, monitor = batch, self._connection, self._monitor
+        with monitor.transaction(time.time(), self._watch):
+            if connection:
+                connection.courier.sweep()
+            monitor.take([Incoming(delivery.topic, delivery.payload) for delivery in batch])
+            if chores:
+                settings = monitor.policy.settings
+                rest = min(CHORES, settings.silent_days * DAY / 4, settings.replay_days * DAY / 4)
+                self._next_chores = time.monotonic() + (0 if monitor.tend() else rest)
+        self._batch = []
+        metrics.QUEUE_DEPTH.set(0)
+        if connection:
+            connection.link.acknowledge(batch)
+            connection.courier.notify()
+
+    def _keep_time(self) -> None:
+        now = time.monotonic()
+        if self._connection:
+            self._watch += now - self._last_turn
+        self._last_turn = now
+        if now >= self._next_pulse:
+            self._next_pulse = now + PULSE
+            systemd.notify("WATCHDOG=1")
+            metrics.HEARTBEAT.set_to_current_time()
+            if self._connection and self._connection.courier.needs_sweep:
+                self._commit([])
+            metrics.OUTBOX_DEPTH.set(self._store.value("SELECT count(*) FROM outbox"))
+
+    def _go_offline(self, error: StoreError) -> None:
+        """A monitor that cannot write is not monitoring, and subscribers should know."""
+        log.error("the store cannot be written; offline until it can", reason=str(error))
+        systemd.notify(f"STATUS=offline: {error}")
+        metrics.STORE_WRITABLE.set(0)
+        self._store_failed = True
+        self._monitor = Monitor(self._store, self._monitor.policy)
+        self._disconnect()
+
+    def _recover(self) -> None:
+        # The batch is kept, since QoS 0 messages will not come again. The others come as repeats.
+        time.sleep(PULSE)
+        self._commit(self._batch, chores=True)
+        self._store_failed = False
+        metrics.STORE_WRITABLE.set(1)
+        log.info("the store can be written again")
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close(self._monitor)

@@ -1,0 +1,171 @@
+"""The daemon's settings. A flag beats the environment, which beats the file."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import platformdirs
+import pydantic_settings
+from pydantic import (
+    AfterValidator,
+    AnyUrl,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FilePath,
+    UrlConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+
+from rulwatch_daemon.errors import SettingsError, first_problem
+from rulwatch_daemon.topics import NAME_RULE, Topics, is_name
+from rulwatch_models.columns import parse_columns
+
+# SIGHUP applies these. The rest shape the connection or the process, and need a restart.
+RELOADABLE = (
+    *("bundle", "confidence", "device", "passes", "columns"),
+    *("threshold", "critical", "thresholds", "silent_days", "replay_days", "max_engines"),
+)
+PASSWORD_CREDENTIAL = "mqtt-password"
+
+
+def _name(text: str) -> str:
+    if not is_name(text):
+        raise ValueError(f"a name is {NAME_RULE}")
+    return text
+
+
+def _systemd_password() -> Path | None:
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    return path if folder and (path := Path(folder, PASSWORD_CREDENTIAL)).exists() else None
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+BrokerUrl = Annotated[AnyUrl, UrlConstraints(allowed_schemes=["mqtt", "mqtts"], host_required=True)]
+
+
+class Thresholds(BaseModel):
+    """One fleet's own thresholds."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    threshold: Positive | None = None
+    critical: Positive | None = None
+
+
+class Settings(BaseSettings):
+    """Every setting of `rulwatch run`. docs/configuration.md describes them."""
+
+    model_config = SettingsConfigDict(env_prefix="RULWATCH_", extra="forbid", frozen=True)
+
+    broker: BrokerUrl = AnyUrl("mqtt://127.0.0.1:1883")
+    mqtt_version: Annotated[Literal["5", "3.1.1"], BeforeValidator(str)] = "5"
+    username: str | None = None
+    password_file: FilePath | None = Field(default_factory=_systemd_password)
+    ca_file: FilePath | None = None
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+
+    name: Name = "main"
+    prefix: str = "rul"
+    fleets: Annotated[tuple[Name, ...], NoDecode] = ()
+    cycle_topic: str | None = None
+    columns: Annotated[dict[str, str], NoDecode] = {}
+
+    bundle: str = "default"
+    confidence: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    device: Literal["cpu", "cuda", "auto"] = "cpu"
+    passes: Annotated[int, Field(ge=2)] | None = None
+
+    threshold: Positive | None = None
+    critical: Positive | None = None
+    thresholds: dict[Name, Thresholds] = {}
+    silent_days: Positive = 7
+    replay_days: Positive = 1
+    max_engines: Annotated[int, Field(ge=1)] = 200_000
+
+    state: Path = Field(default_factory=lambda: platformdirs.user_state_path("rulwatch"))
+    http: str = "127.0.0.1:8750"
+    http_token_file: FilePath | None = None
+    log_format: Literal["auto", "json", "text"] = "auto"
+
+    @property
+    def topics(self) -> Topics:
+        template = self.cycle_topic or self.prefix + "/{fleet}/{engine}/cycle"
+        return Topics(self.prefix, self.name, template, tuple(dict.fromkeys(self.fleets)))
+
+    @field_validator("fleets", mode="before")
+    @classmethod
+    def _split_fleets(cls, value: object) -> object:
+        if isinstance(value, str):
+            return [fleet.strip() for fleet in value.split(",") if fleet.strip()]
+        return value
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _parse_columns(cls, value: object) -> object:
+        return parse_columns(value) if isinstance(value, str) else value
+
+    @field_validator("http")
+    @classmethod
+    def _check_http(cls, value: str) -> str:
+        host, _, port = value.rpartition(":")
+        if value != "off" and not (host and port.isdecimal() and int(port) < 2**16):
+            raise ValueError("write HOST:PORT, or off")
+        return value
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.broker.username or self.broker.password:
+            raise ValueError("broker: keep secrets out of the URL; set username and password_file")
+        if self.broker.port == 0:
+            raise ValueError("broker: the port cannot be 0")
+        if self.broker.scheme == "mqtt" and (self.ca_file or self.cert_file):
+            raise ValueError("broker: certificates are set, so the URL must begin mqtts://")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file is set, so cert_file must be too")
+        self.topics.check()
+        return self
+
+
+def load_settings(config: Path | None, *, needs_bundle: bool = False, **flags: object) -> Settings:
+    """Merge the file, the environment and the flags that are not None.
+
+    With `needs_bundle`, a configured site must name its bundle: the default one knows only NASA's
+    simulated engine, and no real fleet may get it by accident.
+    """
+    given = {key: value for key, value in flags.items() if value is not None}
+    try:
+        values = (_read(config) if config else {}) | EnvSettingsSource(Settings)() | given
+        settings = Settings(**values)
+    except ValidationError as error:
+        raise SettingsError(f"bad setting: {first_problem(error)}") from None
+    except pydantic_settings.SettingsError as error:
+        raise SettingsError(f"bad setting: {error}; write it as JSON") from None
+    if config and needs_bundle and "bundle" not in values:
+        raise SettingsError(
+            f'{config} names no bundle; set bundle to the folder of your own, or to "default" '
+            "for NASA's simulated turbofan"
+        )
+    return settings
+
+
+def _read(config: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(config.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"cannot read the configuration {config}: {error}") from None
+    # A path in the file means the same wherever the daemon is started.
+    for key, value in values.items():
+        if key not in Settings.model_fields:
+            raise SettingsError(f"{config}: unknown key {key!r}; see docs/configuration.md")
+        is_path = key == "state" or key.endswith("_file") or (key == "bundle" and "/" in str(value))
+        if is_path and isinstance(value, str):
+            values[key] = str(config.parent / Path(value).expanduser())
+    return values
