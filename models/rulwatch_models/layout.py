@@ -114,7 +114,9 @@ def find_layout(sheet: Sheet, sample: Block, request: Request) -> Layout:
     else:
         channels, readings = _own_channels(sheet.name, header, rest, sample, request)
     unused = tuple(name for i, name in in_use.items() if name and i not in readings.values())
-    _check_required(sheet.name, request.required, readings, unused)
+    # A table with none of the sensors is of another machine, whatever the caller requires.
+    required = request.required if readings.keys() & set(channels.sensors) else channels
+    _check_required(sheet.name, required, readings, unused)
     return Layout(roles[ENGINE], roles[CYCLE], roles.get(STATUS), channels, readings, unused)
 
 

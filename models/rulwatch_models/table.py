@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.channels import Channels
 
@@ -30,6 +32,12 @@ class Table:
         return replace(
             self, engines=self.engines[rows], cycles=self.cycles[rows], readings=self.readings[rows]
         )
+
+    def last_cycles(self) -> Ints:
+        """(engines,) the highest cycle number of each of `names`."""
+        last = np.zeros(len(self.names), np.int64)
+        np.maximum.at(last, self.engines, self.cycles)
+        return last
 
     def to_frame(self) -> "pd.DataFrame":
         """The columns `engine`, `cycle` and one for each channel."""
