@@ -1,0 +1,151 @@
+"""`rulwatch replay`: a recorded file, streamed at a running daemon."""
+
+import json
+import time
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rulwatch.commands.run import ConfigOption
+from rulwatch.options import BrokerOption, ColumnsOption, EncodingOption, JsonOption
+from rulwatch_models.errors import RulwatchError
+
+if TYPE_CHECKING:
+    from rulwatch_replay.ledger import Ledger
+    from rulwatch_replay.stream import Target
+    from rulwatch_replay.summary import Summary
+
+
+def _fault(description: str) -> Any:
+    return typer.Option(metavar="P", min=0, max=1, help=description, rich_help_panel="Faults")
+
+
+def replay(
+    file: Annotated[Path, typer.Argument(help="A table of cycles, or - for standard input.")],
+    broker: BrokerOption = None,
+    config: ConfigOption = None,
+    fleet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Instead of a fresh name beginning replay-.")
+    ] = None,
+    rate: Annotated[
+        float | None,
+        typer.Option(
+            metavar="N", min=0, help="Cycles a second; else as fast as they are answered."
+        ),
+    ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Fail unless every cycle gets its prediction.")
+    ] = False,
+    truth: Annotated[
+        Path | None, typer.Option(metavar="RUL_FILE", help="Report RMSE, score and coverage.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the predictions received, as CSV.")
+    ] = None,
+    as_json: JsonOption = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Go ahead even where real planners may be paged.")
+    ] = False,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0.1, help="Give up on a silent daemon.")
+    ] = 60,
+    columns: ColumnsOption = None,
+    encoding: EncodingOption = "utf-8",
+    drop: Annotated[float, _fault("Lose this share of the cycles.")] = 0,
+    repeat: Annotated[float, _fault("Send this share of the cycles twice.")] = 0,
+    reorder: Annotated[float, _fault("Send this share of the cycles late.")] = 0,
+    stuck: Annotated[float, _fault("Freeze a sensor on this share of the engines.")] = 0,
+    spike: Annotated[float, _fault("Give this share of the cycles one wild reading.")] = 0,
+    seed: Annotated[
+        int,
+        typer.Option(metavar="N", min=0, help="Same seed, same faults.", rich_help_panel="Faults"),
+    ] = 0,
+) -> None:
+    """Stream a file at a running daemon, as a fleet would send it."""
+    from rulwatch_daemon.settings import load_settings
+    from rulwatch_models.reading import read_table, read_truth
+    from rulwatch_models.spreadsheets import write_csv
+    from rulwatch_replay.ledger import Ledger
+    from rulwatch_replay.schedule import Faults, schedule
+    from rulwatch_replay.stream import find_target, fresh_fleet
+    from rulwatch_replay.summary import compare_with_truth, summarise
+
+    if (
+        output
+        and output.exists()
+        and any(output.samefile(p) for p in (file, truth) if p and p.exists())
+    ):
+        raise RulwatchError(f"--output would overwrite the input {output}; name another file")
+    settings = load_settings(config, broker=broker)
+    target = find_target(settings, fleet or fresh_fleet(), force=force, patience=timeout)
+    table = read_table(file, channels=target.channels, columns=columns, encoding=encoding)
+    ruls = read_truth(truth, table, encoding) if truth else None
+    faults = Faults(drop, repeat, reorder, stuck, spike)
+    ledger = Ledger(schedule(table, faults, seed))
+
+    with output.open("w", encoding="utf-8", newline="") if output else nullcontext() as saved:
+        seconds = _stream_with_progress(target, ledger, rate, timeout)
+        predictions = ledger.frame()
+        if saved:
+            write_csv(predictions, saved)
+    accuracy = None if ruls is None else compare_with_truth(predictions, table, ruls)
+    summary = summarise(target, ledger, seconds, accuracy)
+    typer.echo(json.dumps(asdict(summary), indent=2) if as_json else _describe(summary))
+
+    # Rejecting a cycle that we damaged on purpose is the right answer.
+    failed = predictions[predictions["flags"] == "missing" if faults else predictions["rul"].isna()]
+    if len(failed) and (check or ledger.sent < len(ledger.table)):
+        first = failed.iloc[0]
+        cause = first["detail"] or f"no answer in {timeout:g} s; see the daemon's log"
+        raise RulwatchError(
+            f"{len(failed):,} of {len(predictions):,} cycles got no prediction; the first is engine"
+            f" {first['engine']}, cycle {first['cycle']}: {cause}"
+        )
+
+
+def _stream_with_progress(
+    target: "Target", ledger: "Ledger", rate: float | None, timeout: float
+) -> float:
+    """Return the seconds that it took."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from rulwatch_replay.stream import stream
+
+    typer.echo(f"Replaying as fleet {target.fleet} at {target.settings.broker}", err=True)
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    start = time.monotonic()
+    with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Answered", total=int(ledger.due.sum()))
+        for _ in stream(target, ledger, rate=rate, patience=timeout):
+            progress.update(task, completed=ledger.answered)
+    return time.monotonic() - start
+
+
+def _describe(summary: "Summary") -> str:
+    def counts(by_name: dict[str, int]) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in by_name.items()) or "none"
+
+    lines = [
+        f"Predicted  {summary.predicted:,} of {summary.cycles:,} cycles"
+        f" in {summary.seconds:.1f} s, by {summary.bundle}",
+        f"Rejected   {counts(summary.rejected)}",
+        f"Missing    {summary.missing or 'none'}",
+        f"Alerts     {counts(summary.alerts)}",
+    ]
+    if truth := summary.truth:
+        capped = f", truth capped at {truth.cap:g}" if truth.cap else ""
+        width = max(map(len, truth.models))
+        lines += [
+            f"\nAt the last cycle of {truth.engines:,} engines{capped}:",
+            f"{'':{width}}    RMSE    Score  Coverage of {summary.confidence:.0%} intervals",
+            *(
+                f"{name:{width}} {one.rmse:7.2f} {one.score:8.0f} {one.coverage:9.0%}"
+                for name, one in truth.models.items()
+            ),
+        ]
+    return "\n".join(lines)

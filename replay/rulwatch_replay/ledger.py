@@ -1,0 +1,137 @@
+"""What a replay has sent, and what came back. It does no I/O."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic_core import from_json, to_json
+
+from rulwatch_daemon.messages import Alert, Rejection
+from rulwatch_daemon.quarantine import WILD
+from rulwatch_models.arrays import Bools
+from rulwatch_models.table import Table
+
+# Mosquitto silently drops what exceeds 1,000 queued messages for a client, and one cycle can bring
+# two back.
+WINDOW = 400
+
+BOUNDS = ("rul", "lower", "upper")
+
+Key = tuple[str, int | None]  # engine and cycle
+
+
+def cycle_message(table: Table, row: int) -> str:
+    """One row as a positional cycle."""
+    readings, split = table.readings[row].tolist(), len(table.channels.settings)
+    cycle = int(table.cycles[row])
+    message = {"cycle": cycle, "settings": readings[:split], "sensors": readings[split:]}
+    return to_json(message, inf_nan_mode="null").decode()
+
+
+class Ledger:
+    """Follows the rows of a schedule. Each is due one answer, unless it repeats an earlier one."""
+
+    def __init__(self, table: Table, window: int = WINDOW) -> None:
+        self.table = table
+        self.due: Bools = ~table.to_frame().duplicated().to_numpy()
+        self.sent = 0
+        self.answered = 0
+        self.newest: dict[str, dict[str, Any]] = {}  # each engine's latest prediction
+        self.rejections: dict[int, Rejection] = {}  # by row
+        self.alerts: dict[tuple[str, int], Alert] = {}  # by id and revision, in order of arrival
+        self._window = window
+        self._waiting: dict[Key, list[int]] = {}
+        self._held: dict[Key, int] = {}  # in quarantine, where later cycles may yet free them
+        self._last_due = self._last_answered = -1
+        self._models: tuple[str, ...] = ()
+        self._numbers = np.full((len(table), len(BOUNDS)), np.nan)
+        self._flags = np.full(len(table), "", object)
+        self._capped = np.zeros(len(table), bool)
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self._waiting)
+
+    @property
+    def done(self) -> bool:
+        return self.sent == len(self.table) and not self._waiting
+
+    @property
+    def room(self) -> int:
+        """How many rows to send now. The daemon works in order: an answer clears all before it."""
+        queued = self.sent - 1 - self._last_answered if self._last_due > self._last_answered else 0
+        return min(self._window - queued, len(self.table) - self.sent)
+
+    def send(self) -> tuple[str, str]:
+        """Enter the next row as sent, and return its engine and its message."""
+        table, row = self.table, self.sent
+        engine, cycle = table.names[table.engines[row]], int(table.cycles[row])
+        self.sent += 1
+        if self.due[row]:
+            self._waiting.setdefault((engine, cycle), []).append(row)
+            self._last_due = row
+        return engine, cycle_message(table, row)
+
+    def receive(self, engine: str, leaf: str, payload: bytes) -> None:
+        """Enter a message from `{prefix}/{fleet}/{engine}/{leaf}`. A repeat changes nothing."""
+        if not payload:
+            return
+        if leaf == "prediction":
+            self._predicted(engine, from_json(payload))
+        elif leaf == "rejected":
+            self._rejected(engine, Rejection.model_validate_json(payload))
+        elif leaf.startswith("alert/"):
+            alert = Alert.model_validate_json(payload)
+            self.alerts.setdefault((alert.id, alert.revision), alert)
+
+    def frame(self) -> pd.DataFrame:
+        """One row for each answer that was due, with the columns of `rulwatch predict`."""
+        table, due = self.table, self.due
+        names = [*BOUNDS, *(f"{model}_{bound}" for model in self._models for bound in BOUNDS)]
+        frame = pd.DataFrame(self._numbers, columns=names)
+        frame.insert(0, "engine", np.array(table.names, object)[table.engines])
+        frame.insert(1, "cycle", table.cycles)
+        frame.insert(5, "flags", self._flags)
+        frame.insert(6, "capped", self._capped)
+        frame["detail"] = ""
+        frame.loc[frame["rul"].isna(), "flags"] = "missing"
+        for column, field in (("flags", "reason"), ("detail", "detail")):
+            texts = [getattr(rejection, field) for rejection in self.rejections.values()]
+            frame.loc[list(self.rejections), column] = texts
+        order = np.lexsort((table.cycles, table.engines))
+        return frame.take(order[due[order]]).reset_index(drop=True)
+
+    def _predicted(self, engine: str, prediction: dict[str, Any]) -> None:
+        key = engine, prediction["cycle"]
+        if prediction["cycle"] >= self.newest.get(engine, prediction)["cycle"]:
+            self.newest[engine] = prediction
+        if prediction["revised"]:
+            return
+        if (row := self._answer(key)) is None:
+            if (row := self._held.pop(key, None)) is None:
+                return
+            del self.rejections[row]
+        models = prediction["models"]
+        if models and not self._models:
+            self._models = tuple(models)
+            self._numbers = np.tile(self._numbers, 1 + len(models))
+        intervals = (prediction, *models.values())
+        self._numbers[row] = [interval[bound] for interval in intervals for bound in BOUNDS]
+        self._flags[row], self._capped[row] = " ".join(prediction["flags"]), prediction["capped"]
+
+    def _rejected(self, engine: str, rejection: Rejection) -> None:
+        key = engine, rejection.cycle
+        if (row := self._answer(key)) is not None:
+            self.rejections[row] = rejection
+            if rejection.reason == WILD:
+                self._held[key] = row
+
+    def _answer(self, key: Key) -> int | None:
+        if not (rows := self._waiting.get(key)):
+            return None
+        row = rows.pop(0)
+        if not rows:
+            del self._waiting[key]
+        self.answered += 1
+        self._last_answered = max(self._last_answered, row)
+        return row

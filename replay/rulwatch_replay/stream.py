@@ -1,0 +1,181 @@
+"""Finds the daemon, and streams a schedule at it no faster than it answers."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import ValidationError
+
+from rulwatch_daemon.errors import BrokerError
+from rulwatch_daemon.link import Delivery, Link
+from rulwatch_daemon.messages import Status
+from rulwatch_daemon.settings import Settings
+from rulwatch_daemon.topics import NAME_RULE, REPLAY_PREFIX, is_name
+from rulwatch_models.channels import Channels
+from rulwatch_models.errors import RulwatchError
+from rulwatch_replay.ledger import Ledger
+
+PATIENCE = 60.0  # seconds without a word from the daemon
+NAP = 0.05  # seconds; the longest wait between two looks at the clock
+
+
+class ReplayError(RulwatchError):
+    """A replay cannot start, or cannot go on."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a replay goes."""
+
+    settings: Settings
+    fleet: str
+    daemon: Status
+
+    @property
+    def channels(self) -> Channels:
+        return Channels(self.daemon.settings, self.daemon.sensors)
+
+    def cycle_topic(self, engine: str) -> str:
+        holes = {"{fleet}": self.fleet, "{engine}": engine, "+": "replay"}
+        return "/".join(holes.get(level, level) for level in self.daemon.cycle_topic.split("/"))
+
+
+def fresh_fleet() -> str:
+    return f"{REPLAY_PREFIX}{time.strftime('%H%M%S')}-{secrets.token_hex(3)}"
+
+
+def find_target(
+    settings: Settings, fleet: str, *, force: bool = False, patience: float = PATIENCE
+) -> Target:
+    """Wait for a daemon that takes `fleet`, and make sure that no real planner would be paged."""
+    if not is_name(fleet):
+        raise ReplayError(f"{fleet[:200]!r} cannot be a fleet; a name is {NAME_RULE}")
+    if not (force or fleet.startswith(REPLAY_PREFIX)):
+        raise ReplayError(
+            f"the alerts of fleet {fleet} would look real; use --fleet {REPLAY_PREFIX}{fleet},"
+            " or add --force"
+        )
+    daemons: dict[str, Status] = {}
+    deadline = time.monotonic() + patience
+    with closing(_connect(settings)) as link:
+        deliveries = _subscribe(link, [f"{settings.prefix}/daemon/+/status"])
+        while True:
+            daemons |= {one.topic: _status(one) for one in deliveries if one.payload}
+            takers = [one for one in daemons.values() if fleet in (one.fleets or [fleet])]
+            # One that is offline counts too: a replay would crowd real cycles out of its queue.
+            if not force and (busy := next((one for one in takers if one.real_engines), None)):
+                raise ReplayError(
+                    f"daemon {busy.name} watches real engines; replay at another, or add --force"
+                )
+            if online := next((one for one in takers if one.state == "online"), None):
+                return Target(settings, fleet, online)
+            if time.monotonic() > deadline:
+                raise ReplayError(_no_daemon(settings, fleet, list(daemons.values())))
+            deliveries = _receive(link, NAP)
+
+
+def stream(
+    target: Target, ledger: Ledger, *, rate: float | None = None, patience: float = PATIENCE
+) -> Iterator[None]:
+    """Send the ledger's rows, at most `rate` a second, and yield whenever there may be news.
+
+    It ends when all are answered, or when no answer has come for `patience` seconds.
+    """
+    if odd := [name for name in ledger.table.names if not is_name(name)]:
+        raise ReplayError(f"rename engine {odd[0][:200]!r}; in a topic, a name is {NAME_RULE}")
+    topics = {name: target.cycle_topic(name) for name in ledger.table.names}
+    stem = f"{target.settings.prefix}/{target.fleet}/"
+
+    def enter(deliveries: list[Delivery]) -> None:
+        for topic, payload, *_ in deliveries:
+            engine, _, leaf = topic.removeprefix(stem).partition("/")
+            try:
+                ledger.receive(engine, leaf, payload)
+            except (ValueError, KeyError, TypeError):
+                raise _foreign(topic) from None
+
+    with closing(_connect(target.settings)) as link:
+        leaves = ("prediction", "rejected", "alert/+")
+        enter(_subscribe(link, [f"{stem}+/{leaf}" for leaf in leaves]))
+        _check_unseen(target.fleet, ledger)
+        ledger.alerts.clear()  # they were retained, and are an earlier replay's
+        start = last_news = time.monotonic()
+        unconfirmed = 0
+        while (unconfirmed or not ledger.done) and time.monotonic() - last_news < patience:
+            count = min(ledger.room, link.window - unconfirmed)
+            if rate:
+                count = min(count, int((time.monotonic() - start) * rate) + 1 - ledger.sent)
+            for _ in range(count):
+                engine, message = ledger.send()
+                link.publish(topics[engine], message)
+                unconfirmed += 1
+            answered = ledger.answered
+            enter(_receive(link, NAP))
+            unconfirmed -= _confirmed(link)
+            if ledger.answered > answered or not (ledger.waiting or unconfirmed):
+                last_news = time.monotonic()
+            yield
+
+
+def _connect(settings: Settings) -> Link:
+    return Link(settings, f"rulwatch-replay-{secrets.token_hex(4)}")
+
+
+def _receive(link: Link, timeout: float) -> list[Delivery]:
+    link.pump(timeout)
+    if link.lost:
+        raise BrokerError(link.lost)
+    return link.take()
+
+
+def _subscribe(link: Link, filters: list[str]) -> list[Delivery]:
+    """Subscribe, and return what is retained. It has all come once a second request is met."""
+    retained = []
+    for batch in (filters, [f"{filters[0]}/end"]):
+        # The session ends with the connection, so acknowledging would buy nothing.
+        link.subscribe(batch, qos=0)
+        while not link.ready:
+            retained += _receive(link, NAP)
+    return retained
+
+
+def _confirmed(link: Link) -> int:
+    receipts, link.receipts = link.receipts, []
+    if refusal := next((refusal for _, refusal in receipts if refusal), None):
+        raise BrokerError(f"the broker refused a cycle ({refusal}); check its ACL")
+    return len(receipts)
+
+
+def _status(delivery: Delivery) -> Status:
+    try:
+        return Status.model_validate_json(delivery.payload)
+    except ValidationError:
+        raise _foreign(delivery.topic) from None
+
+
+def _foreign(topic: str) -> ReplayError:
+    return ReplayError(f"the message on {topic} is not from this release of rulwatch; clear it")
+
+
+def _no_daemon(settings: Settings, fleet: str, daemons: list[Status]) -> str:
+    if other := next((one for one in daemons if one.state == "online"), None):
+        return (
+            f"daemon {other.name} takes only the fleets {', '.join(other.fleets)}, not {fleet};"
+            f" add one that begins {REPLAY_PREFIX} to its `fleets`, and name it with --fleet"
+        )
+    return f"no daemon is online at {settings.broker}; start one with `rulwatch run`"
+
+
+def _check_unseen(fleet: str, ledger: Ledger) -> None:
+    """The daemon does not answer a repeat, so waiting for one would only time out."""
+    table = ledger.table
+    known = np.array([ledger.newest.get(name, {}).get("cycle", 0) for name in table.names])
+    if (seen := table.cycles <= known[table.engines]).any():
+        name = table.names[table.engines[seen.argmax()]]
+        raise ReplayError(
+            f"engine {fleet}/{name} is at cycle {ledger.newest[name]['cycle']} already;"
+            " leave out --fleet to get a fresh one"
+        )
