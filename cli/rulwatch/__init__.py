@@ -1,1 +1,27 @@
-"""Remaining useful life with intervals that can be trusted."""
+"""Remaining useful life with intervals that can be trusted. Start with `rulwatch.load`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from rulwatch_models.errors import BundleError, DataError, RulwatchError
+
+if TYPE_CHECKING:
+    from rulwatch.api import Engine, Interval, Model, Prediction, load
+
+__all__ = [
+    "BundleError",
+    "DataError",
+    "Engine",
+    "Interval",
+    "Model",
+    "Prediction",
+    "RulwatchError",
+    "load",
+]
+
+
+def __getattr__(name: str) -> object:
+    # The command lives in this package too, and must start without the numerical libraries.
+    if name not in __all__:
+        raise AttributeError(f"module 'rulwatch' has no attribute {name!r}")
+    return getattr(import_module("rulwatch.api"), name)

@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from rulwatch.commands import bundle, evaluate, data, predict, run, train
+from rulwatch.commands import (
+    bundle,
+    data,
+    demo,
+    engines,
+    evaluate,
+    predict,
+    records,
+    replay,
+    run,
+    status,
+    train,
+)
 from rulwatch_models.errors import RulwatchError
 
 app = typer.Typer(
@@ -13,7 +25,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo.demo)
 app.command()(run.run)
+app.command()(replay.replay)
+app.command()(status.status)
+app.command()(run.doctor)
+app.add_typer(engines.app)
+app.add_typer(records.app)
 app.command()(predict.predict)
 app.command()(train.train)
 app.command()(evaluate.evaluate)

@@ -90,7 +90,7 @@ def _newest(table: Table, order: Ints, reasons: np.ndarray) -> Ints:
     """Each engine's row with the highest cycle number that is believed, if it has one."""
     believed = (reasons[order] != WILD) & (reasons[order] != CONFLICT)
     order = order[np.lexsort((believed, table.engines[order]))]
-    return order[np.diff(table.engines[order], append=-1) != 0]
+    return order[np.flatnonzero(np.diff(table.engines[order], append=-1))]
 
 
 def _whole_engines(engines: Ints) -> Iterator[slice]:

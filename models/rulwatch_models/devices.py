@@ -1,8 +1,7 @@
 """Chooses between CPU and GPU, and imports torch only if a GPU is wanted."""
 
+import logging
 from importlib.util import find_spec
-
-import structlog
 
 from rulwatch_models.errors import RulwatchError
 
@@ -18,7 +17,7 @@ def choose_device(asked: str) -> str:
         return "cuda"
     if asked == "cuda":
         raise RulwatchError(f"cannot use device cuda: {obstacle}; or choose device cpu")
-    structlog.get_logger().info("using the CPU", because=obstacle)
+    logging.getLogger(__name__).warning("using the CPU, as %s", obstacle)
     return "cpu"
 
 

@@ -15,6 +15,7 @@ class History(IntEnum):
     WHOLE = 0
     JOINED_LATE = 1
     JUST_JOINED = 2
+    INTERRUPTED = 3
 
 
 def summarise(manifest: Manifest, lives: Lives) -> Floats:
@@ -51,8 +52,11 @@ def summary_size(manifest: Manifest) -> int:
 def history(manifest: Manifest, lives: Lives) -> Ints:
     """The `History` of each life, (engines,)."""
     baseline_cycles = BASELINE_SHARE * manifest.cap
-    late = np.where(lives["seen"] < baseline_cycles, History.JUST_JOINED, History.JOINED_LATE)
-    return np.where(lives["first_age"] <= baseline_cycles / 3, History.WHOLE, late)
+    late = lives["first_age"] > baseline_cycles / 3
+    kinds = np.where(late, History.JOINED_LATE, History.WHOLE)
+    kinds[lives["longest_gap"] > baseline_cycles / 2] = History.INTERRUPTED
+    kinds[late & (lives["seen"] < baseline_cycles)] = History.JUST_JOINED
+    return kinds
 
 
 def drift(manifest: Manifest, lives: Lives) -> Floats:

@@ -44,7 +44,7 @@ class Flag(IntFlag):
 
 def spans(manifest: Manifest) -> Floats:
     """The spans of the exponential averages, in cycles."""
-    return np.maximum(manifest.cap * np.array(SPAN_SHARES), 2)
+    return np.array([max(manifest.cap * share, 2) for share in SPAN_SHARES])
 
 
 class Follower:
@@ -61,6 +61,7 @@ class Follower:
                 ("used_age", "i8"),  # at the newest cycle that had enough working sensors
                 ("first_age", "i8"),
                 ("gap_age", "i8"),  # just after the newest gap
+                ("longest_gap", "i8"),
                 ("seen", "i8"),
                 ("flags", "i8"),
                 ("raw", "f8", (sensors,)),
@@ -177,6 +178,7 @@ class Follower:
             window[new] = values[new, None, : window.shape[2]]
             lives["first_age"][new] = ages[new]
         lives["gap_age"] = np.where(elapsed > 1, ages, lives["gap_age"])
+        lives["longest_gap"] = np.maximum(lives["longest_gap"], elapsed - 1)
         lives["used_age"] = ages
         lives["seen"] += 1
 

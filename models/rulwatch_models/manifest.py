@@ -1,9 +1,9 @@
 """`manifest.json`: what a bundle expects, what it was trained on and how it scored."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
 
 from rulwatch_models.arrays import Floats
 from rulwatch_models.channels import Channels
@@ -107,3 +107,15 @@ class Manifest(_Record):
     calibration: Calibration | None = None
     provenance: Provenance
     files: dict[str, str] = {}  # SHA-256 by file name
+
+    @model_validator(mode="after")
+    def _scaling_fits_the_channels(self) -> Self:
+        shape = len(self.scaling.condition_low), len(self.used.sensors)
+        if self.scaling.mean.shape != shape or not {*self.used.names} <= {*self.channels.names}:
+            raise ValueError("the scaling does not fit the channels")
+        return self
+
+    @property
+    def sensor_columns(self) -> list[int]:
+        """Where the used sensors are among all the channels."""
+        return [self.channels.names.index(name) for name in self.used.sensors]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rulwatch_models.arrays import Floats
+from rulwatch_models.arrays import Bools, Floats
 
 
 def rmse(rul: Floats, truth: Floats) -> float:
@@ -10,13 +10,23 @@ def rmse(rul: Floats, truth: Floats) -> float:
     return float(np.sqrt(np.mean((rul - truth) ** 2)))
 
 
-def nasa_score(rul: Floats, truth: Floats) -> float:
-    """The PHM08 score, a sum that punishes promising too much life more than too little."""
+def penalties(rul: Floats, truth: Floats) -> Floats:
+    """The PHM08 penalty of each prediction: promising too much life costs more than too little."""
     error = rul - truth
-    with np.errstate(over="ignore"):
-        return float(np.expm1(np.where(error < 0, -error / 13, error / 10)).sum())
+    # The limit is met only by errors of thousands of cycles, and keeps sums finite.
+    return np.expm1(np.minimum(np.where(error < 0, -error / 13, error / 10), 300))
+
+
+def nasa_score(rul: Floats, truth: Floats) -> float:
+    """The sum of the penalties."""
+    return float(penalties(rul, truth).sum())
+
+
+def covered(lower: Floats, upper: Floats, truth: Floats) -> Bools:
+    """Whether each interval holds the truth, which must be capped as the intervals are."""
+    return (lower <= truth) & (truth <= upper)
 
 
 def coverage(lower: Floats, upper: Floats, truth: Floats) -> float:
-    """The share of intervals that hold the truth, which must be capped as they are."""
-    return float(np.mean((lower <= truth) & (truth <= upper)))
+    """The share of intervals that hold the truth."""
+    return float(covered(lower, upper, truth).mean())

@@ -1,4 +1,4 @@
-"""From cycles to predictions. The daemon, `predict`, evaluation and the Python API all call this."""
+"""From cycles to predictions, for the daemon, `predict`, evaluation and the Python API alike."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -79,7 +79,9 @@ class Predictor:
         manifest = self.bundle.manifest
         wanted = np.ones(len(ages), bool) if wanted is None else wanted
         place, count = np.cumsum(wanted) - 1, int(wanted.sum())
-        bounds = {name: np.empty((count, 3)) for name in (*manifest.models, FUSED)}
+        bounds: dict[str, Floats] = {
+            name: np.empty((count, 3)) for name in (*manifest.models, FUSED)
+        }
         flags = np.empty(count, np.int64)
         drift = np.empty((count, len(manifest.used.sensors)))
 

@@ -29,7 +29,8 @@ class Standardised:
     condition: Ints  # (cycles,) the nearest operating condition
     known: Bools  # (cycles,) whether the settings are those of a known condition
     complete: Bools  # (cycles,) whether every used channel has a reading
-    wild: Bools  # (cycles, sensors) far outside anything seen in training
+    unseen: Bools  # (cycles, sensors) outside the range seen in training
+    wild: Bools  # (cycles, sensors) far outside it
 
 
 def tolerated_faults(sensors: int) -> int:
@@ -58,7 +59,8 @@ def standardise(manifest: Manifest, readings: Floats) -> Standardised:
         settings=(settings - origin) / np.where(span > 0, span, 1),
         condition=condition,
         known=known,
-        complete=~np.isnan(used).any(axis=1),
+        complete=np.isnan(used).sum(axis=1) == 0,
+        unseen=(sensors < scaling.low) | (sensors > scaling.high),
         wild=(sensors < scaling.low - room) | (sensors > scaling.high + room),
     )
 
@@ -67,8 +69,8 @@ def screen(manifest: Manifest, readings: Floats) -> dict[int, Refusal]:
     """Find the rows of `readings`, (cycles, channels), that the bundle cannot judge."""
     cycles = standardise(manifest, readings)
     tolerated = tolerated_faults(len(manifest.used.sensors))
-    # One wild sensor is a fault of that sensor. Two are as likely to be swapped columns.
-    implausible = cycles.wild.sum(axis=1) > min(1, tolerated)
+    # One wild sensor is a fault of that sensor. With a second, it is as likely swapped columns.
+    implausible = cycles.wild.any(axis=1) & (cycles.unseen.sum(axis=1) > min(1, tolerated))
     unusable = cycles.wild | np.isnan(cycles.sensors)
     refused = ~cycles.known | implausible | (unusable.sum(axis=1) > tolerated)
 
@@ -89,7 +91,7 @@ def screen(manifest: Manifest, readings: Floats) -> dict[int, Refusal]:
         if implausible[row]:
             return Refusal(
                 "implausible_readings",
-                f"{listed(row, sensors(cycles.wild[row]))}: far outside the training data;"
+                f"{listed(row, sensors(cycles.unseen[row]))}: outside the training data;"
                 " check the units and the order of the columns",
             )
         return Refusal(

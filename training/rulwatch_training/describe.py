@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rulwatch_models import cmapss
+from rulwatch_models.arrays import Bools, Floats
 from rulwatch_models.channels import Channels
 from rulwatch_models.errors import DataError
 from rulwatch_models.manifest import Manifest, Provenance
@@ -17,6 +18,7 @@ from rulwatch_training.runs import Run, concatenate
 from rulwatch_training.scaling import find_conditions, fit_scaling, varying
 
 LONGEST_WINDOW = 512
+_CAP_SHARE = 0.6  # of the median life
 _THRESHOLD_SHARE = 0.24  # of the cap: 30 cycles in 125
 
 
@@ -53,7 +55,7 @@ def describe(
     settings = [key for key in channels.settings if key in present]
     sensors = [key for key in channels.sensors if key in present and key not in idle]
     table = readings[:, [channels.names.index(key) for key in settings + sensors]]
-    complete = np.isfinite(table).all(axis=1)
+    complete = _sound(table)
     if complete.sum() < 100:
         raise DataError("fewer than 100 cycles have every reading: add engines, or drop columns")
     set_to, sensed = np.split(table[complete], [len(settings)], axis=1)
@@ -62,17 +64,18 @@ def describe(
     if not useful.any():
         raise DataError("no sensor varies within an operating condition: check --settings")
 
-    threshold, critical = _thresholds(shape, round(_THRESHOLD_SHARE * shape.cap), shape.cap)
+    cap = shape.cap or _usual_cap(channels, runs, recipe)
+    threshold, critical = _thresholds(shape, round(_THRESHOLD_SHARE * cap), cap)
     return Manifest(
         name=name,
         channels=channels,
         used=Channels(tuple(settings), tuple(np.array(sensors)[useful].tolist())),
         window=window,
-        cap=shape.cap,
+        cap=cap,
         threshold=threshold,
         critical=critical,
         oldest=int(ages.max()),
-        scaling=fit_scaling(set_to, sensed[:, useful], conditions, engines[complete], shape.cap),
+        scaling=fit_scaling(set_to, sensed[:, useful], conditions, engines[complete], cap),
         provenance=provenance,
     )
 
@@ -97,9 +100,27 @@ def inherit(
         "name": name,
         "threshold": threshold,
         "critical": critical if shape.threshold or shape.critical else base.critical,
+        "oldest": max(base.oldest, int(ages.max())),
         "provenance": provenance,
     }
     return base.model_copy(update=changes)
+
+
+def _sound(readings: Floats) -> Bools:
+    """The cycles that have every reading, and no stand-in such as 9999 to distort the scaling."""
+    sound: Bools = np.isfinite(readings).sum(axis=1) == readings.shape[1]
+    if not sound.any():
+        return sound
+    low, high = np.quantile(readings[sound], [0.005, 0.995], axis=0)
+    room = np.where(high > low, 10 * (high - low), np.inf)
+    return sound & ((low - room <= readings) & (readings <= high + room)).all(axis=1)
+
+
+def _usual_cap(channels: Channels, runs: Sequence[Run], recipe: Recipe) -> int:
+    """The convention for NASA's engine, and for others about the same share of a life."""
+    if cmapss.describes(channels):
+        return recipe.cap
+    return max(round(float(f"{_CAP_SHARE * np.median([run.failure for run in runs]):.2g}")), 4)
 
 
 def _thresholds(shape: Shape, usual: float, cap: int) -> tuple[float, float]:

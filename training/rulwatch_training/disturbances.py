@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
+from rulwatch_models.manifest import Manifest
 from rulwatch_training.runs import Run
 
 # Takes a run, the columns of the sensors that it may damage, and a source of chance.
@@ -60,12 +61,11 @@ def stretch(run: Run, rng: Generator) -> Run:
     A network that sees only the true lives learns by heart when each engine fails.
     """
     pace = np.exp(0.12 * rng.standard_normal())
-    first, last = np.round((run.ages[[0, -1]] - 1) * pace).astype(int) + 1
-    ages = np.arange(first, last + 1)
-    source = np.interp((ages - 1) / pace + 1, run.ages, np.arange(len(run.ages))) + rng.normal(
-        size=len(ages)
-    )
-    rows = source.round().astype(int).clip(0, len(run.ages) - 1)
+    last = len(run.ages) - 1
+    source = np.minimum(np.arange(round(last * pace) + 1) / pace, last)
+    steps = np.diff(run.ages, append=run.ages[-1] + 1)[source[:-1].astype(int)]
+    ages = round((run.ages[0] - 1) * pace) + 1 + np.concatenate([[0], steps.cumsum()])
+    rows = (source + rng.normal(size=len(source))).round().astype(int).clip(0, last)
     return Run(run.name, ages, run.readings[rows], ages[-1] + run.failure - run.ages[-1])
 
 
@@ -79,7 +79,7 @@ DISTURBANCES: dict[str, Disturbance] = {
 }
 
 # A sensor is lost twice over, since several may fail in one engine.
-_MIX = (skip_cycles, outage, lose_sensor, lose_sensor, stick_sensor)
+_MIX = (skip_cycles, lose_sensor, lose_sensor, stick_sensor)
 
 
 def damage(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
@@ -88,6 +88,12 @@ def damage(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
         if rng.random() < 0.25:
             run = disturb(run, sensors, rng)
     return run
+
+
+def disturb_all(manifest: Manifest, runs: Sequence[Run], name: str) -> list[Run]:
+    """Every run with the named disturbance, the same each time."""
+    rng = np.random.default_rng(0)
+    return [DISTURBANCES[name](run, manifest.sensor_columns, rng) for run in runs]
 
 
 def _onset(run: Run, rng: Generator) -> int:

@@ -106,7 +106,7 @@ class Fitter:
         name: str,
         stage: Stage,
         module: nn.Module,
-        parameters: list[nn.Parameter],
+        parameters: list[Tensor],
         loss: Callable[[Batch], Tensor],
         rounds: list[list[np.ndarray]],
     ) -> dict[str, Tensor]:

@@ -56,15 +56,19 @@ class Recipe:
     shuffle: bool = True  # otherwise engines are shared out in the order of the file
 
 
-_LIFE = Stage(rate=2e-2, batch=128, steps=1500, decay=0.1)
-_JOINT = Stage(rate=1e-3, batch=64, steps=1000)
+_LIFE = Stage(rate=1.2e-2, batch=128, steps=2000, decay=0.1)
+_JOINT = Stage(rate=1e-3, batch=64, steps=800)
 _VARIANCES = Stage(rate=3e-2, batch=64, steps=100)
 _INTEGRATE = Stage(rate=1e-3, batch=64, steps=150)
 _OURS = Recipe(
     plans=(),
     life_summary=True,
     mix=Mix(
-        stretched_copies=8, late_copies=4, late_weight=0.12, damaged_copies=3, damaged_weight=0.2
+        stretched_copies=8,
+        partial_copies=4,
+        partial_weight=0.25,
+        damaged_copies=3,
+        damaged_weight=0.15,
     ),
     calibration_share=0.15,
 )

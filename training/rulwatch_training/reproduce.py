@@ -114,7 +114,7 @@ def markdown(results: Sequence[tuple[Claim, dict[str, float]]]) -> str:
             row["Calibrated coverage"] = f"{ours['coverage']:.1%}"
             row["Calibrated width"] = f"{ours['width']:.1f}"
         rows.append(row)
-    heads = list(max(rows, key=len))
+    heads = list(dict.fromkeys(head for row in rows for head in row))
     lines = [heads, ["---"] * len(heads), *([row.get(head, "") for head in heads] for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 

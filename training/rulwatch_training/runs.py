@@ -33,8 +33,7 @@ class Run:
 
     def fingerprint(self, manifest: Manifest) -> str:
         """Recognises the engine in another file, under another name or with fewer columns."""
-        columns = [manifest.channels.names.index(name) for name in manifest.used.sensors]
-        first = np.nan_to_num(self.readings[:3, columns]).astype("<f4")
+        first = np.nan_to_num(self.readings[:3, manifest.sensor_columns]).astype("<f4")
         return hashlib.sha256(first.tobytes()).hexdigest()[:10]
 
 
@@ -54,6 +53,7 @@ def runs_of(table: Table, truth: Floats | None = None) -> list[Run]:
             continue
         rows = rows[_distinct(name, table.cycles[rows], table.readings[rows])]
         ages = table.cycles[rows]
+        _check_counter(name, ages)
         left = 0.0 if truth is None else float(truth[engine])
         runs.append(Run(name, ages, table.readings[rows], float(ages[-1]) + left))
     return runs
@@ -69,6 +69,14 @@ def concatenate(runs: Sequence[Run]) -> tuple[Ints, Ints, Floats]:
 def table_of(runs: Sequence[Run], channels: Channels) -> Table:
     """The runs as a table, one after the other."""
     return Table(channels, tuple(run.name for run in runs), *concatenate(runs))
+
+
+def _check_counter(name: str, ages: Ints) -> None:
+    """One garbled cycle number would move the failure, and with it every true RUL of the engine."""
+    steps = np.diff(ages)
+    if len(steps) > 1 and steps.max() > max(3 * (steps.sum() - steps.max()), 100):
+        before, after = ages[steps.argmax() :][:2]
+        raise DataError(f"engine {name} leaps from cycle {before} to {after}: correct that row")
 
 
 def _distinct(name: str, ages: Ints, readings: Floats) -> Bools:

@@ -11,7 +11,7 @@ from rulwatch_models.arrays import Floats, Ints
 from rulwatch_models.life import NEW_LIFE, Follower
 from rulwatch_models.manifest import Manifest
 from rulwatch_models.screening import screen
-from rulwatch_training.disturbances import damage, join_late, stretch
+from rulwatch_training.disturbances import damage, join_late, outage, stretch
 from rulwatch_training.runs import Run, concatenate
 
 
@@ -39,8 +39,8 @@ class Mix:
     """How many copies of each run are sampled, and what share of the weight they carry."""
 
     stretched_copies: int = 0  # if any, they take the place of the runs as they are
-    late_copies: int = 0
-    late_weight: float = 0.0
+    partial_copies: int = 0  # so many that join late, and as many with an outage
+    partial_weight: float = 0.0
     damaged_copies: int = 0
     damaged_weight: float = 0.0
 
@@ -50,17 +50,19 @@ def sample(manifest: Manifest, runs: Sequence[Run], mix: Mix, most: int, rng: Ge
 
     Every engine weighs the same, however long it lived.
     """
-    sensors = [manifest.channels.names.index(name) for name in manifest.used.sensors]
+    sensors = manifest.sensor_columns
 
     def copies(count: int) -> list[Run]:
         return [stretch(run, rng) if mix.stretched_copies else run for run in list(runs) * count]
 
-    late = [join_late(run, sensors, rng) for run in copies(mix.late_copies)]
-    late = [damage(run, sensors, rng) if rng.random() < 0.3 else run for run in late]
+    partial = [
+        cut(run, sensors, rng) for cut in (join_late, outage) for run in copies(mix.partial_copies)
+    ]
+    partial = [damage(run, sensors, rng) if rng.random() < 0.3 else run for run in partial]
     damaged = [damage(run, sensors, rng) for run in copies(mix.damaged_copies)]
     kinds = [
-        (copies(mix.stretched_copies or 1), 1 - mix.late_weight - mix.damaged_weight),
-        (late, mix.late_weight),
+        (copies(mix.stretched_copies or 1), 1 - mix.partial_weight - mix.damaged_weight),
+        (partial, mix.partial_weight),
         (damaged, mix.damaged_weight),
     ]
     parts = [

@@ -17,7 +17,8 @@ def find_conditions(settings: Floats, sensors: Floats) -> list[Ints]:
     The settings are cut wherever that explains the sensors, as in a regression tree. So distinct
     regimes are found in any number, a smooth setting is cut into steps, and jitter is left alone.
     """
-    conditions, pending = [], [np.arange(len(settings))]
+    conditions: list[Ints] = []
+    pending = [np.arange(len(settings))]
     while pending:
         rows = pending.pop()
         below = _best_cut(settings[rows], sensors[rows])

@@ -109,7 +109,8 @@ def _autoencode(
     """Pre-train one encoder with a decoder, on what the encoders below it give."""
     name = f"sae: auto-encoder {depth + 1}"
     fitter.seed(name)
-    below, encoder = trunk.layers[: 2 * depth], trunk.layers[2 * depth : 2 * depth + 2]
+    layers = list(trunk.layers)[: 2 * depth + 2]
+    below, encoder = nn.Sequential(*layers[:-2]), nn.Sequential(*layers[-2:])
     dense = cast(Dense, encoder[0])
     pair = nn.Sequential(encoder, Dense(dense.out_features, dense.in_features).to(fitter.device))
 
@@ -128,7 +129,9 @@ def _integrate(
     # Start from the average of the members' own last layers, which is already a fair ensemble.
     with torch.no_grad():
         for site, parameter in ensemble.readout.named_parameters():
-            own = [m.get_parameter(f"readout.{site}") for m in ensemble.members.values()]
+            own: list[Tensor] = [
+                m.get_parameter(f"readout.{site}") for m in ensemble.members.values()
+            ]
             joined = torch.cat(own, dim=1) if site.endswith("weight") else torch.stack(own).sum(0)
             parameter.copy_(joined / len(own))
     sites = [f"readout.{site}" for site, _ in ensemble.readout.named_parameters()]
@@ -151,7 +154,7 @@ def _fit_posterior(
     def loss(batch: Batch) -> Tensor:
         draws = gaussian_draws(bayesian.network, fixed | bayesian.sigma())
         output = functional_call(bayesian.network, draws, (batch.window, batch.summary))
-        rmse = fitter.manifest.cap * (output[0] - batch.rul).square().mean().sqrt()
+        rmse: Tensor = fitter.manifest.cap * (output[0] - batch.rul).square().mean().sqrt()
         return rmse + bayesian.divergence() / samples + _noise_error(output, batch)
 
     fitter.fit(name, replace(stage, decay=0), bayesian, [*bayesian.log_widths, *means], loss)

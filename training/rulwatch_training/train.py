@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -30,9 +30,9 @@ from rulwatch_training.tuning import WINDOWS, tune_passes
 
 Source = tuple[str, Table]  # a file's name, and what it holds
 
-_FITTING_SAMPLES = 150_000  # of each kind, which bounds memory however large the fleet
+_FITTING_SAMPLES = 120_000  # of each kind, which bounds memory however large the fleet
 _CALIBRATION_SAMPLES = 25_000
-_CALIBRATION_MIX = Mix(late_copies=8, damaged_copies=1)
+_CALIBRATION_MIX = Mix(partial_copies=6, damaged_copies=1)
 
 
 @dataclass(frozen=True)
@@ -108,8 +108,7 @@ def _prepare(tables: Sequence[Source], job: Job, recipe: Recipe) -> tuple[Manife
         provenance = provenance.model_copy(update={"adapted_from": job.base.label})
         manifest = inherit(job.base.manifest, job.name, runs, job.shape, provenance)
     else:
-        shape = replace(job.shape, cap=job.shape.cap or recipe.cap)
-        manifest = describe(job.name, channels, split.fitting, shape, recipe, provenance)
+        manifest = describe(job.name, channels, split.fitting, job.shape, recipe, provenance)
 
     def known(group: Sequence[Run]) -> tuple[str, ...]:
         return tuple(run.fingerprint(manifest) for run in group)

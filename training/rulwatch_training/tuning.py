@@ -38,7 +38,7 @@ def tune_passes(manifest: Manifest, model: Model, weights: Weights, samples: Sam
     scored = []
     for seed in range(_SEEDS):
         tuned = estimate(model.model_copy(update={"seed": seed}))
-        gain = float(np.sqrt(np.sum(plain.spread**2) / max(np.sum(tuned.spread**2), 1e-12)))
+        gain = float(np.linalg.norm(plain.spread) / (np.linalg.norm(tuned.spread) + 1e-12))
         scale = np.hypot(gain * tuned.spread, tuned.noise)
         # A bound lies about two scales from the mean.
         error = np.mean((tuned.mean - plain.mean) ** 2 + (2 * (scale - plain.scale)) ** 2)

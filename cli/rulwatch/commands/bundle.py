@@ -34,13 +34,14 @@ def show(
         "Sensors": ", ".join(manifest.used.sensors),
         "Not used": ", ".join(unused),
         "Conditions": str(len(manifest.scaling.mean)),
-        "Cycles": f"window {manifest.window}, RUL cap {manifest.cap}, longest life {manifest.oldest}",
+        "Window": f"{manifest.window} cycles",
+        "RUL cap": f"{manifest.cap} cycles; the longest life was {manifest.oldest}",
         "Alerts": f"warning below {manifest.threshold:g}, critical below {manifest.critical:g}",
         "Confidences": ", ".join(map(str, confidences)),
         "Trained on": ", ".join(origin.data),
         "Engines": f"{len(origin.fitted_on)} to fit, {len(origin.calibrated_on)} to calibrate",
         "Held-out scores": "\n".join(
-            f"{model}: RMSE {score['rmse']:g}, mean {score['confidence']:.0%} width {score['width']:g}"
+            "{}: RMSE {rmse:g}, mean {confidence:.0%} width {width:g}".format(model, **score)
             for model, score in origin.validation.items()
         ),
     }

@@ -31,17 +31,19 @@ def predict(
     from rulwatch_models.batch import predict_table
     from rulwatch_models.bundle import load_bundle
     from rulwatch_models.predictor import Predictor
+    from rulwatch_models.spreadsheet import as_text
 
     predictor = Predictor(load_bundle(bundle), confidence, device, passes)
     table = read_for(predictor.bundle, file, columns, encoding)
     frame = predict_table(predictor, table, last=last)
-    frame.to_csv(sys.stdout, index=False, lineterminator="\n")
+    names = frame["engine"].map({name: as_text(name) for name in table.names})
+    frame.assign(engine=names).to_csv(sys.stdout, index=False, lineterminator="\n")
     refused = frame[frame["rul"].isna()]
     for reason, rows in refused.groupby("flags"):
         first = rows.iloc[0]
         typer.echo(
-            f"{len(rows):,} of {len(frame):,} rows got no prediction ({reason}); the first is engine"
-            f" {first['engine']}, cycle {first['cycle']}: {first['detail']}",
+            f"{len(rows):,} of {len(frame):,} rows got no prediction ({reason}); the first is"
+            f" engine {first['engine']}, cycle {first['cycle']}: {first['detail']}",
             err=True,
         )
     if len(refused) == len(frame):

@@ -45,7 +45,7 @@ def train(
         str, typer.Option(metavar="NAME,...", help="The columns that are operating settings.")
     ] = "",
     window: Annotated[int | None, _cycles("Cycles in the rolling window; 30 if not given.")] = None,
-    cap: Annotated[int | None, _cycles("The highest RUL told apart; 125 if not given.")] = None,
+    cap: Annotated[int | None, _cycles("The highest RUL told apart; 60% of a life.")] = None,
     threshold: Annotated[int | None, _cycles("Alert below this; 24% of the cap.")] = None,
     critical: Annotated[int | None, _cycles("Escalate below this; a third of that.")] = None,
     effort: EffortOption = 1.0,

@@ -44,11 +44,14 @@ def build(manifest: Manifest, architecture: Architecture, life_summary: bool) ->
         case "sae":
             return member(scaler(sensors), AutoEncoders(sensors * manifest.window), (16,))
         case "bayesian_ensemble":
-            members = {name: build(manifest, name, life_summary) for name in MEMBERS}
+            members: dict[str, nn.Module] = {
+                name: build(manifest, name, life_summary) for name in MEMBERS
+            }
             return AttentionEnsemble(members, noise=life_summary)
         case _:
             trunk = Recurrent(channels, layers=architecture.split("_"))
-            return Regressor(scaler(channels), trunk, (96,), summary=summary, dropout=0.2)
+            # As published its output is linear. A sigmoid finds the RUL cap more easily.
+            return member(scaler(channels), trunk, (96,), sigmoid=life_summary, dropout=0.2)
 
 
 def restore(manifest: Manifest, model: Model, weights: Weights) -> nn.Module:

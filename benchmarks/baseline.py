@@ -1,0 +1,56 @@
+"""The baseline: a bundle's networks in competent plain PyTorch.
+
+Float32 under `inference_mode`, 100 passes, every weight drawn beforehand and loaded into its own
+copy of the network, the dropout model's trunk run once, and all the cores. It is timed on the
+networks alone: it makes no features and no intervals.
+"""
+
+import time
+
+import torch
+
+from rulwatch_models.bundle import WEIGHTS, Bundle
+from rulwatch_models.draws import load_weights, plain_draw
+from rulwatch_models.features import summary_size
+from rulwatch_models.networks import restore
+
+PASSES = 100
+BATCHES = (16, 64, 128, 256, 512)
+
+
+class Baseline:
+    def __init__(self, bundle: Bundle) -> None:
+        self._manifest = manifest = bundle.manifest
+        self._networks = []
+        for name, weights in load_weights(bundle.files[WEIGHTS]).items():
+            draws = [plain_draw(weights, seed) for seed in range(PASSES)]
+            if weights.keep:
+                network = restore(manifest, manifest.models[name], weights)
+                for site in weights.keep:
+                    masks = torch.stack([torch.from_numpy(draw[site]) for draw in draws])
+                    network.get_submodule(site.removesuffix(".mask")).mask = masks
+                self._networks.append(network)
+                continue
+            for draw in draws:
+                network = restore(manifest, manifest.models[name], weights)
+                tensors = {site: torch.from_numpy(drawn) for site, drawn in draw.items()}
+                network.load_state_dict(tensors, strict=False)
+                self._networks.append(network)
+
+    def seconds(self, batch: int) -> float:
+        """The time for one batch of predictions."""
+        manifest = self._manifest
+        window = torch.randn(batch, manifest.window, len(manifest.used.names))
+        summary = torch.randn(batch, summary_size(manifest))
+        start = time.perf_counter()
+        with torch.inference_mode():
+            torch.cat([network(window, summary) for network in self._networks], dim=1).std(dim=1)
+        return time.perf_counter() - start
+
+    def alone(self) -> float:
+        """The least time for one prediction."""
+        return min(self.seconds(1) for _ in range(6))
+
+    def best_rate(self) -> tuple[float, int]:
+        """The most predictions a second, and the batch size that gives them."""
+        return max((batch / self.seconds(batch), batch) for batch in BATCHES for _ in range(2))

@@ -1,0 +1,47 @@
+"""How far a bundle's tuned passes are from 2,000 plain ones, on engines that it was not fitted on.
+
+python -m benchmarks.fidelity [BUNDLE]
+"""
+
+import sys
+
+import numpy as np
+
+from rulwatch_models.bundle import load_bundle
+from rulwatch_models.life import NEW_LIFE
+from rulwatch_models.predictor import Predictor
+from rulwatch_models.reading import read_table
+from rulwatch_training.download import data_folder
+from rulwatch_training.runs import concatenate, runs_of
+
+PASSES = 2000
+CYCLES = 300
+
+
+def main(name: str = "default") -> None:
+    bundle = load_bundle(name)
+    manifest, fitted = bundle.manifest, set(bundle.manifest.provenance.fitted_on)
+    tables = map(read_table, sorted(data_folder().glob("train_FD*.txt")))
+    runs = [r for table in tables for r in runs_of(table) if r.fingerprint(manifest) not in fitted]
+    engines, ages, readings = concatenate(runs)
+    # Cycles at the cap are easy to agree on, so they are left out.
+    uncapped = np.flatnonzero(np.concatenate([run.rul for run in runs]) < manifest.cap)
+    wanted = np.isin(np.arange(len(ages)), np.random.default_rng(0).choice(uncapped, CYCLES, False))
+
+    def bounds(passes: int | None) -> dict[str, np.ndarray]:
+        predictor = Predictor(bundle, passes=passes)
+        made, _ = predictor.advance([NEW_LIFE] * len(runs), engines, ages, readings, wanted)
+        return {"fused": np.column_stack([made.rul, made.lower, made.upper]), **made.models}
+
+    reference = bounds(PASSES)
+    print(
+        f"{bundle.label}: RMS difference in cycles, over {CYCLES} cycles of {len(runs)} engines\n"
+    )
+    print("| Model | `rul` | `lower` | `upper` |\n| --- | --- | --- | --- |")
+    for model, tuned in bounds(None).items():
+        error = np.sqrt(np.mean((tuned - reference[model]) ** 2, axis=0))
+        print(f"| {model} | " + " | ".join(f"{each:.2f}" for each in error) + " |")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,132 @@
+"""The Python interface: the daemon's numbers, without a broker."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from rulwatch_models.batch import predict_table
+from rulwatch_models.bundle import load_bundle
+from rulwatch_models.columns import match_channel
+from rulwatch_models.errors import DataError
+from rulwatch_models.life import NEW_LIFE
+from rulwatch_models.ordering import believed_ages
+from rulwatch_models.predictor import Predictor
+from rulwatch_models.reading import table_from_frame
+
+
+@dataclass(frozen=True)
+class Interval:
+    """RUL and its bounds, in cycles."""
+
+    rul: float
+    lower: float
+    upper: float
+
+
+@dataclass(frozen=True)
+class Prediction(Interval):
+    """The fused interval for one cycle, and each model's own."""
+
+    cycle: int
+    capped: bool  # `upper` stands for "this much or more"
+    flags: tuple[str, ...]
+    models: dict[str, Interval]
+
+
+class Model:
+    """A loaded bundle. Make one with `load`."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+
+    @property
+    def bundle(self) -> str:
+        """The bundle's name and hash, as the daemon's messages give them."""
+        return self._predictor.bundle.label
+
+    def predict(
+        self, frame: pd.DataFrame, *, last: bool = False, columns: Mapping[str, str] | None = None
+    ) -> pd.DataFrame:
+        """What `rulwatch predict` writes, for a frame of engine, cycle and readings.
+
+        Rows keep the index of the rows they came from.
+        """
+        manifest = self._predictor.bundle.manifest
+        table = table_from_frame(
+            frame, channels=manifest.channels, required=manifest.used, columns=columns
+        )
+        result = predict_table(self._predictor, table, last=last)
+        return result.set_axis(frame.index[result.index]) if len(table) == len(frame) else result
+
+    def engine(self, columns: Mapping[str, str] | None = None) -> "Engine":
+        """Begin following one engine."""
+        return Engine(self._predictor, columns or {})
+
+
+class Engine:
+    """One engine, fed a cycle at a time. Make one with `Model.engine`."""
+
+    def __init__(self, predictor: Predictor, columns: Mapping[str, str]) -> None:
+        self._predictor, self._columns = predictor, columns
+        self._life, self._known = NEW_LIFE, range(0)
+        self._doubted: dict[int, np.ndarray] = {}  # cycles after a jump, until others bear it out
+
+    def feed(self, cycle: int, values: Mapping[str, float | None]) -> Prediction:
+        """Predict from the engine's next cycle, whose readings are given by name.
+
+        A cycle that cannot be used raises `DataError`, and the engine carries on without it.
+        """
+        if cycle != int(cycle) or cycle < max(self._known.stop, 1):
+            raise DataError(
+                f"cycle {cycle} must be a whole number from {max(self._known.stop, 1)} up"
+            )
+        readings = self._readings(values)
+        for refusal in self._predictor.screen(readings[None]).values():
+            raise DataError(f"cycle {cycle}: {refusal.detail}")
+
+        waiting = self._doubted | {int(cycle): readings}
+        known = believed_ages(waiting, self._known or None, self._predictor.bundle.manifest)
+        if cycle not in known:
+            self._doubted = waiting
+            raise DataError(f"cycle {cycle} is far from the others; it waits for more like it")
+        ages = np.array(sorted(age for age in waiting if self._known.stop <= age <= cycle))
+        made, (self._life,) = self._predictor.advance(
+            [self._life], np.zeros_like(ages), ages, np.array([waiting[age] for age in ages])
+        )
+        self._known = range(known.start, int(cycle) + 1)
+        self._doubted = {age: held for age, held in waiting.items() if age > cycle}
+        return Prediction(
+            rul=float(made.rul[-1]),
+            lower=float(made.lower[-1]),
+            upper=float(made.upper[-1]),
+            cycle=int(cycle),
+            capped=bool(made.capped[-1]),
+            flags=made.flags[-1],
+            models={name: Interval(*bounds[-1].tolist()) for name, bounds in made.models.items()},
+        )
+
+    def _readings(self, values: Mapping[str, float | None]) -> np.ndarray:
+        channels = self._predictor.bundle.manifest.channels
+        named: dict[str, float | None] = {}
+        for name, value in values.items():
+            channel = match_channel(name, channels, self._columns)
+            if channel in named:
+                raise DataError(f"{name} is the second value for {channel}: give only one")
+            if channel:
+                named[channel] = value
+        return np.array([named.get(name) for name in channels.names], np.float64)
+
+
+def load(
+    bundle: str | PathLike[str] = "default",
+    *,
+    confidence: float = 0.9,
+    device: Literal["cpu", "cuda", "auto"] = "cpu",
+    passes: int | None = None,
+) -> Model:
+    """Load a shipped bundle by its name, or any other from its folder."""
+    return Model(Predictor(load_bundle(bundle), confidence, device, passes))

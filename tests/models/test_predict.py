@@ -1,0 +1,107 @@
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rulwatch as api
+from rulwatch_replay import simulate
+
+BOUNDS = ["rul", "lower", "upper"]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return api.load("lite")
+
+
+@pytest.fixture
+def fleet():
+    return simulate.turbofans(3, seed=1).to_frame()
+
+
+def test_the_command_the_frame_and_the_feed_give_the_same_numbers(rulwatch, model, fleet):
+    output = rulwatch("predict", "-", "--bundle", "lite", stdin=fleet.to_csv(index=False)).stdout
+    written, predicted = pd.read_csv(io.StringIO(output)), model.predict(fleet)
+    assert list(written)[:6] == ["engine", "cycle", *BOUNDS, "flags"]
+    np.testing.assert_allclose(written[BOUNDS], predicted[BOUNDS], atol=0.05)
+
+    first, engine = fleet[fleet["engine"] == fleet["engine"][0]], model.engine()
+    fed = [engine.feed(row["cycle"], row) for row in first.to_dict("records")]
+    expected = predicted.loc[first.index]
+    np.testing.assert_allclose(
+        [[p.rul, p.lower, p.upper] for p in fed], expected[BOUNDS], atol=0.05
+    )
+    assert [" ".join(p.flags) for p in fed] == expected["flags"].tolist()
+
+
+def test_rows_keep_their_order_and_index_however_they_are_sorted(model, fleet):
+    shuffled = fleet.sample(frac=1, random_state=0)
+    result = model.predict(shuffled)
+    assert result.index.equals(shuffled.index)
+    np.testing.assert_allclose(result.sort_index()[BOUNDS], model.predict(fleet)[BOUNDS], atol=0.05)
+
+
+def test_last_gives_each_engines_newest_cycle(model, fleet):
+    expected = model.predict(fleet).groupby("engine", sort=False).tail(1)
+    pd.testing.assert_frame_equal(model.predict(fleet, last=True), expected, atol=0.05)
+
+
+def test_a_row_that_the_daemon_would_reject_has_a_reason_and_no_numbers(model, fleet):
+    clean = fleet.head(60)
+    row = clean.iloc[[10]]
+    extra = [
+        row,
+        row.assign(T24=643.21),
+        row.assign(cycle=9000),
+        row.assign(cycle=61, setting_1=15),
+    ]
+    result = model.predict(pd.concat([clean, *extra], ignore_index=True))
+    assert result["flags"].tolist()[60:] == [
+        "warming_up",
+        "conflict",
+        "wild_cycle",
+        "unknown_condition",
+    ]
+    assert result[BOUNDS].iloc[61:].isna().all(axis=None)
+    assert result[BOUNDS].iloc[60].tolist() == result[BOUNDS].iloc[10].tolist()
+    np.testing.assert_allclose(result[BOUNDS].head(60), model.predict(clean)[BOUNDS], atol=0.05)
+    assert model.predict(pd.concat([clean, *extra[:3]]), last=True)["cycle"].tolist() == [60]
+
+
+def test_a_file_that_cannot_be_judged_at_all_fails_with_the_cause(rulwatch, fleet):
+    text = fleet.head(5).assign(T30=880, T50=780).to_csv(index=False)
+    result = rulwatch("predict", "-", "--bundle", "lite", stdin=text, check=False)
+    assert result.returncode == 1
+    assert "5 of 5 rows got no prediction (implausible_readings)" in result.stderr
+
+
+def test_engine_names_stay_text_and_logs_stay_out_of_the_csv(rulwatch, fleet):
+    text = fleet.head(3).assign(engine=["007", "=1+1", "ESN-Ä12"], cycle=1).to_csv(index=False)
+    output = rulwatch("predict", "-", "--bundle", "lite", "--device", "auto", stdin=text).stdout
+    names = [line.split(",")[0] for line in output.splitlines()]
+    assert names == ["engine", "007", "'=1+1", "ESN-Ä12"]
+
+
+def test_a_refused_cycle_does_not_stop_the_feed(model, fleet):
+    rows, engine = fleet.head(3).to_dict("records"), model.engine()
+    engine.feed(1, rows[0])
+    for cycle, values, cause in [
+        (1, rows[1], "from 2 up"),
+        (9000, rows[1], "far from the others"),
+        (2, {"T24": 642.0}, "no usable reading"),
+        (2, rows[1] | {"s2": 642.0}, "second value for T24"),
+    ]:
+        with pytest.raises(api.DataError, match=cause):
+            engine.feed(cycle, values)
+    assert engine.feed(2, rows[1]).rul == model.predict(fleet.head(2))["rul"][1]
+
+
+def test_help_imports_no_numerical_library():
+    command = [sys.executable, "-X", "importtime", "-m", "rulwatch", "--help"]
+    trace = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"numpy", "pandas", "onnxruntime", "torch", "pyarrow"}

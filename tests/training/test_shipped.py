@@ -1,0 +1,52 @@
+"""The shipped bundles keep the promises of docs/models.md on NASA's test engines."""
+
+import numpy as np
+import pytest
+
+from rulwatch_models.batch import predict_table
+from rulwatch_models.bundle import load_bundle
+from rulwatch_models.cmapss import SUBSETS
+from rulwatch_models.predictor import Predictor
+from rulwatch_models.reading import read_table, read_truth
+from rulwatch_replay import simulate
+from rulwatch_training.backtest import Costs, backtest
+from rulwatch_training.disturbances import DISTURBANCES, disturb_all
+from rulwatch_training.evaluate import outcomes
+from rulwatch_training.runs import runs_of
+
+BEST_PUBLISHED = (10.61, 11.58, 10.52, 12.38)
+
+
+@pytest.fixture(scope="module")
+def subsets(nasa):
+    tables = [read_table(nasa / f"test_{name}.txt") for name in SUBSETS]
+    truths = [nasa / f"RUL_{name}.txt" for name in SUBSETS]
+    return [(table, read_truth(path, table)) for table, path in zip(tables, truths, strict=True)]
+
+
+@pytest.mark.parametrize("name", ["default", "lite"])
+def test_a_shipped_bundle_beats_the_published_record_with_intervals_that_hold(subsets, name):
+    predictor, covered = Predictor(load_bundle(name)), []
+    for (table, truth), record in zip(subsets, BEST_PUBLISHED, strict=True):
+        last, truth = predict_table(predictor, table, last=True), np.minimum(truth, 125)
+        assert np.sqrt(np.mean((last["rul"].to_numpy() - truth) ** 2)) < record
+        covered += ((last["lower"] <= truth) & (truth <= last["upper"])).tolist()
+    assert np.mean(covered) >= 0.88
+
+
+@pytest.mark.parametrize("disturbance", DISTURBANCES)
+def test_intervals_hold_on_damaged_histories(subsets, disturbance):
+    predictor = Predictor(load_bundle("lite"))
+    runs = [run for table, truth in subsets for run in runs_of(table, truth)][::2]
+    frame = outcomes(predictor, disturb_all(predictor.bundle.manifest, runs, disturbance))
+    uncapped = frame[frame["truth"] < 125]
+    assert uncapped["truth"].between(uncapped["lower"], uncapped["upper"]).mean() > 0.85
+
+
+@pytest.mark.parametrize("name", ["default", "lite"])
+def test_simulated_engines_are_accepted_and_alerted_in_time(name):
+    predictor = Predictor(load_bundle(name))
+    frame = outcomes(predictor, runs_of(simulate.turbofans(15, seed=0)))
+    result = backtest(predictor, frame, 30, Costs(lead=15, failure=10), seen=0)
+    (policy,) = (each for each in result.policies if each.threshold == 30)
+    assert (result.refused, policy.late, policy.needless) == (0, 0, 0)

@@ -1,0 +1,80 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from rulwatch_models.bundle import load_bundle
+from rulwatch_replay import simulate
+from rulwatch_training.bayesian import Bayesian
+from rulwatch_training.fitting import Fitter, TrainingError
+from rulwatch_training.recipes import RECIPES, Stage
+from rulwatch_training.runs import runs_of
+from rulwatch_training.samples import Mix, sample
+from rulwatch_training.stages import fit_model
+
+
+@pytest.fixture
+def fitter(tmp_path):
+    manifest, runs = load_bundle("lite").manifest, runs_of(simulate.turbofans(8, seed=0))
+    samples = sample(manifest, runs, Mix(), 300, np.random.default_rng(0))
+    return Fitter(manifest, samples, None, tmp_path, "cpu", 0.02, lambda *_: None)
+
+
+def fit(fitter, recipe):
+    (plan,) = RECIPES[recipe].plans
+    return fit_model(fitter, plan, life_summary=False, start=None)
+
+
+def test_transferred_means_do_not_move_and_their_variances_do(fitter):
+    ensemble = fit(fitter, "paper-bayesian-ensemble")
+    for member in ("lstm", "cnn", "sae"):
+        for name, mean in fit(fitter, f"paper-source-{member}").mean.items():
+            site = f"members.{member}.{name}"
+            np.testing.assert_array_equal(ensemble.mean[site], mean)
+            if not name.startswith("readout"):
+                start = 0.05 * np.sqrt(np.mean(mean**2))
+                assert np.abs(ensemble.sigma[site] / start - 1).max() > 5e-4
+    assert "readout.rul.weight" in ensemble.sigma
+    assert np.abs(ensemble.mean["score"]).max() > 0
+
+
+@pytest.mark.parametrize("name", ["paper-bilstm", "paper-bilstm-attention", "paper-gru"])
+def test_an_ablation_leaves_out_its_layers(fitter, name):
+    sites = " ".join(fit(fitter, name).mean)
+    assert ("attention" in sites) == ("attention" in name)
+    assert ("reverse" in sites) == ("bilstm" in name)
+
+
+def test_the_best_epoch_on_the_validation_engines_is_kept(fitter):
+    line = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(line.weight)
+
+    def loss(batch):  # fitting pulls the weight towards 10, a tenth in each epoch
+        return (line.weight.sum() - (10 if line.training else 0.3)).square()
+
+    stage = Stage(rate=0.1, batch=10_000, epochs=8, tuned=False)
+    replace(fitter, validation=fitter.samples, effort=1).fit(
+        "line", stage, line, [line.weight], loss
+    )
+    assert line.weight.item() == pytest.approx(0.3, abs=0.01)
+
+
+def test_a_model_that_is_not_finite_is_refused(fitter):
+    fitter.samples.window[:] = np.nan
+    with pytest.raises(TrainingError, match="diverged"):
+        fit(fitter, "paper-gru")
+
+
+def test_the_divergence_is_that_of_two_gaussians():
+    layer = torch.nn.Linear(3, 2)
+    bayesian, centre = (
+        Bayesian(layer, ["weight"], prior=0.5, start=0.1),
+        layer.weight.detach().clone(),
+    )
+    layer.weight.data += 0.2
+    size, normal = centre.square().mean().sqrt(), torch.distributions.Normal
+    expected = torch.distributions.kl_divergence(
+        normal(layer.weight, 0.1 * size), normal(centre, 0.5 * size)
+    )
+    torch.testing.assert_close(bayesian.divergence(), expected.sum())
