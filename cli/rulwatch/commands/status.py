@@ -1,0 +1,44 @@
+"""`rulwatch status`: the web page's overview, in a terminal."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from rulwatch.commands.records import _print_json, _print_table, _state
+from rulwatch.commands.run import ConfigOption, StateOption
+from rulwatch.options import JsonOption
+
+ROWS = 50
+
+
+def status(
+    fleet: Annotated[str, typer.Option(metavar="NAME", help="Only this fleet.")] = "",
+    search: Annotated[str, typer.Option(metavar="TEXT", help="Only names that hold this.")] = "",
+    show: Annotated[
+        Literal["all", "critical", "warning", "blind"],
+        typer.Option(help="Only engines with such an alert. Blind is silent or data_quality."),
+    ] = "all",
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, max=10**9, help=f"So many engines, not {ROWS} (in JSON, not all)."
+        ),
+    ] = None,
+    json: JsonOption = False,
+    config: ConfigOption = None,
+    state: StateOption = None,
+) -> None:
+    """List the engines in the daemon's store, the lowest lower bound first."""
+    from rulwatch_daemon.store import read_store
+    from rulwatch_daemon.web import tables
+    from rulwatch_daemon.web.overview import Query, overview
+
+    query = Query(fleet=fleet, search=search, show=show, limit=limit or (None if json else ROWS))
+    with read_store(_state(config, state)) as store:
+        found = overview(store, query)
+    if json:
+        _print_json(found)
+        return
+    if found.engines:
+        _print_table(tables.TERMINAL_HEADER, tables.terminal_rows(found))
+    typer.echo(tables.summary(found))

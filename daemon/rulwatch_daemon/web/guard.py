@@ -1,0 +1,56 @@
+"""Who may see the page, and what a browser may do with it."""
+
+import base64
+import secrets
+import socket
+from urllib.parse import urlsplit
+
+from starlette.middleware.base import RequestResponseEndpoint
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from rulwatch_daemon.web.site import Site
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",  # an old figure must never pass for a new one
+}
+
+
+def refusal(status: int, error: str) -> Response:
+    return JSONResponse({"error": error}, status)
+
+
+async def guard(site: Site, request: Request, answer: RequestResponseEndpoint) -> Response:
+    if not _is_our_host(site, request):
+        response = refusal(400, "foreign Host header; use the address that `http` names")
+    elif site.token and not secrets.compare_digest(_token(request), site.token.encode()):
+        response = refusal(401, "give the token as a bearer token, or as the password of any user")
+        response.headers["WWW-Authenticate"] = 'Basic realm="rulwatch"'
+    else:
+        response = await answer(request)
+    response.headers.update(HEADERS)
+    return response
+
+
+def _is_our_host(site: Site, request: Request) -> bool:
+    """Any site can point a name of its own at us, and read the fleet through a visitor."""
+    ours = {"localhost", "127.0.0.1", "::1", site.host, request.scope["server"][0]}
+    if not site.is_loopback:
+        ours.add(socket.gethostname().lower())
+    try:
+        return urlsplit("//" + request.headers.get("host", "")).hostname in ours
+    except ValueError:
+        return False
+
+
+def _token(request: Request) -> bytes:
+    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return credentials.encode()
+    try:
+        return base64.b64decode(credentials).partition(b":")[2]
+    except ValueError:
+        return b""

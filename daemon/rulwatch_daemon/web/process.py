@@ -1,0 +1,89 @@
+"""The daemon's side of the web page: keeping its process alive, and told how the daemon is.
+
+A thread would share the interpreter's lock with the main loop, so that every request would slow
+monitoring. A process shares only the store, which it reads, and a pipe, which it cannot answer on.
+"""
+
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+from prometheus_client import generate_latest
+
+from rulwatch_daemon.metrics import REGISTRY
+from rulwatch_daemon.settings import Settings
+from rulwatch_daemon.web.site import Site, Vitals
+
+# All in seconds.
+PULSE = 0.5  # between two words to the web process
+RETRY = 2.0  # after a busy port, or the death of the web process
+
+log = structlog.get_logger()
+
+
+@contextmanager
+def web_page(settings: Settings) -> Iterator[None]:
+    """Serve the page for as long as this lasts. Only unsafe settings make it raise."""
+    if settings.http == "off":
+        yield
+        return
+    stop = threading.Event()
+    keeper = threading.Thread(target=_keep_serving, args=(Site.of(settings), stop), daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        keeper.join(RETRY)
+
+
+def _keep_serving(site: Site, stop: threading.Event) -> None:
+    logged = None
+    while not stop.is_set():
+        try:
+            with _listen(site) as listener:
+                logged = None
+                _serve(site, listener, stop)
+        except (OSError, UnicodeError) as error:
+            reason = "its process ended" if isinstance(error, BrokenPipeError) else str(error)
+            if reason != logged:
+                log.warning("no web page for now; monitoring goes on", reason=reason)
+            logged = reason
+            stop.wait(RETRY)
+
+
+def _listen(site: Site) -> socket.socket:
+    family = socket.AF_INET6 if ":" in site.host else socket.AF_INET
+    return socket.create_server((site.host, site.port), family=family)
+
+
+def _serve(site: Site, listener: socket.socket, stop: threading.Event) -> None:
+    # -P keeps the working folder off the import path, and a group of its own keeps Ctrl-C away.
+    command = [sys.executable, "-P", "-m", "rulwatch_daemon.web", str(listener.fileno())]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], process_group=0
+    ) as process:
+        assert process.stdin
+        host = f"[{site.host}]" if ":" in site.host else site.host
+        log.info("web page", url=f"http://{host}:{listener.getsockname()[1]}/", pid=process.pid)
+        try:
+            process.stdin.write(f"{site.model_dump_json()}\n".encode())
+            while not stop.is_set():
+                process.stdin.write(f"{_vitals().model_dump_json()}\n".encode())
+                process.stdin.flush()
+                stop.wait(PULSE)
+        finally:
+            process.kill()  # it has nothing to save
+
+
+def _vitals() -> Vitals:
+    return Vitals(
+        heartbeat=REGISTRY.get_sample_value("rulwatch_heartbeat_timestamp_seconds") or 0,
+        broker_connected=bool(REGISTRY.get_sample_value("rulwatch_broker_connected")),
+        store_writable=bool(REGISTRY.get_sample_value("rulwatch_store_writable")),
+        metrics=generate_latest(REGISTRY).decode(),
+    )
