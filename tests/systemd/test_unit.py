@@ -1,0 +1,98 @@
+"""The unit and its installer, as far as they can be checked without a running systemd."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from rulwatch_daemon.errors import SettingsError
+from rulwatch_daemon.settings import load_settings
+from tests.conftest import need
+
+SYSTEMD = Path(__file__).parents[2] / "systemd"
+UNIT = "etc/systemd/system/rulwatch.service"
+CONFIG = "etc/rulwatch/rulwatch.toml"
+
+
+@pytest.fixture(autouse=True)
+def systemd_installed():
+    need(shutil.which("systemd-analyze"), "needs systemd's tools: install the package `systemd`")
+
+
+def run(*command: object) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True)
+
+
+def install(root: Path, *options: str) -> str:
+    result = run(SYSTEMD / "install.sh", "--root", root, "--files-only", *options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def contents(root: Path) -> dict[Path, bytes]:
+    return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def verify(root: Path) -> tuple[int, str]:
+    for program in ("opt/rulwatch/bin/rulwatch", "bin/kill"):  # it checks that they exist
+        (root / program).parent.mkdir(parents=True, exist_ok=True)
+        (root / program).touch(0o755)
+    result = run("systemd-analyze", "verify", "--recursive-errors=no", "--root", root, root / UNIT)
+    return result.returncode, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("options", [(), ("--gpu",)])
+def test_the_installed_unit_is_valid_and_exposes_at_most_2_of_10(tmp_path, options):
+    install(tmp_path, *options)
+    assert verify(tmp_path) == (0, "")
+    rating = run("systemd-analyze", "security", "--offline=true", "--threshold=20", tmp_path / UNIT)
+    assert rating.returncode == 0, rating.stdout + rating.stderr
+    assert ("nvidia" in rating.stdout) == bool(options)
+
+
+def test_verifying_would_notice_a_misspelt_key(tmp_path):
+    install(tmp_path)
+    (tmp_path / UNIT).write_text((tmp_path / UNIT).read_text().replace("WatchdogSec", "Watchdog"))
+    status, output = verify(tmp_path)
+    assert status != 0
+    assert "Watchdog" in output
+
+
+def test_installing_again_changes_nothing_and_keeps_the_configuration(tmp_path):
+    root = tmp_path / "a root with spaces"
+    assert "Name your bundle" in install(root)
+    assert (root / "etc/passwd").read_text().startswith("rulwatch:")
+    (root / CONFIG).write_text('bundle = "/srv/ours"\n')
+    before = contents(root)
+    assert "Kept" in install(root)
+    assert contents(root) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [(["--python", "false"], "is not Python 3.11"), (["--cuda"], "unknown option --cuda")],
+)
+def test_a_mistake_is_named_before_anything_is_installed(tmp_path, options, complaint):
+    result = run(SYSTEMD / "install.sh", "--root", tmp_path, *options)
+    assert result.returncode == 1
+    assert complaint in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_no_fleet_gets_nasas_model_by_accident():
+    with pytest.raises(SettingsError, match="names no bundle"):
+        load_settings(SYSTEMD / "rulwatch.toml", needs_bundle=True)
+
+
+def test_every_line_that_the_sample_offers_is_a_valid_setting(tmp_path):
+    sample = (SYSTEMD / "rulwatch.toml").read_text()
+    lines = [line if line.startswith("# ") else line.lstrip("#") for line in sample.splitlines()]
+    (tmp_path / "rulwatch.toml").write_text("\n".join(lines))
+    (tmp_path / "mqtt-password").touch()
+    (tmp_path / "http-token").touch()
+    settings = load_settings(tmp_path / "rulwatch.toml", needs_bundle=True)
+    assert settings.password_file == tmp_path / "mqtt-password"
+    assert f"StateDirectory={settings.state.relative_to('/var/lib')}\n" in (
+        (SYSTEMD / "rulwatch.service").read_text()
+    )
