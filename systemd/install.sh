@@ -68,6 +68,8 @@ if [ -n "$program" ]; then
 fi
 install_files
 if [ -z "$root" ]; then
+    # systemd would make it at the first start, but `doctor` and `import` come before that.
+    install -d -m 700 -o rulwatch -g rulwatch /var/lib/rulwatch
     systemctl daemon-reload
     systemctl try-restart rulwatch.service
 fi

@@ -110,6 +110,8 @@ def test_the_page_follows_the_fleet_and_says_when_it_cannot(browser, broker, sta
     wait_for(browser, "#engines tbody tr:first-child", "Critical")
     browser.find_element(By.LINK_TEXT, "Next").click()
     wait_for_engines(browser, ["49", "50"])
+    browser.find_element(By.ID, "search").send_keys("wor")
+    wait_for_engines(browser, ["worn"])
 
     broker.stop()
     wait_for(browser, "#trouble", "The broker is not connected")

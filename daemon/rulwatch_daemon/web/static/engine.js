@@ -79,12 +79,16 @@ function models(engine) {
 function alerts({ changes, now }) {
   const rows = changes.map((alert) => [
     alertBadge(alert),
-    [sentence(alert.detail), alert.by && ` (${alert.by})`, alert.note && html.q({}, alert.note)],
+    [sentence(alert.detail), signature(alert)],
     alert.cycle && count(alert.cycle),
     ago(alert.issued, now),
   ]);
   const columns = { Alert: "", What: "prose", Cycle: "number muted", When: "number muted" };
   return card("Alerts", "", rows.length ? table(columns, rows) : html.p({ class: "muted" }, "None in this life."));
+}
+
+function signature({ by, note }) {
+  return html.div({ class: "muted" }, by && `by ${by} `, note && html.q({}, note));
 }
 
 function card(title, aside, content) {

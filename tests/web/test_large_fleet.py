@@ -1,0 +1,37 @@
+"""The overview of 10,000 simulated engines. With `pytest -s` it prints the CPU time taken."""
+
+import time
+
+from structlog.testing import capture_logs
+
+from rulwatch_daemon.monitor import Monitor
+from rulwatch_daemon.policy import Policy
+from rulwatch_daemon.settings import Settings
+from rulwatch_daemon.store import open_store, read_store
+from rulwatch_daemon.web.overview import Query, overview
+from tests.web.fleet import life
+
+ENGINES = 10_000
+
+
+def test_a_page_of_a_large_fleet_is_small_and_has_its_worst_engines(tmp_path):
+    with open_store(tmp_path) as store, capture_logs():
+        monitor = Monitor(store, Policy.load(Settings(bundle="lite")))
+        with monitor.transaction(time.time(), 0):
+            for number in range(ENGINES):
+                cycles = life(number % 19)
+                monitor.load(f"fleet-{number % 12}", str(number), [cycles[number % len(cycles)]])
+
+    def ask(**query):
+        began = time.process_time()
+        with read_store(tmp_path) as store:
+            found = overview(store, Query(**query))
+        size = len(found.model_dump_json())
+        print(f"{query}: {1000 * (time.process_time() - began):.0f} ms of CPU, {size:,} bytes")
+        return found, size
+
+    (page, size), (search, _), (whole, _) = ask(limit=50), ask(limit=50, search="/999"), ask()
+    assert size < 100_000
+    assert page.matching == len(whole.engines) == ENGINES
+    assert page.engines == sorted(whole.engines, key=lambda one: one.prediction.lower)[:50]
+    assert search.matching == 11
