@@ -21,7 +21,10 @@ def status(
     limit: Annotated[
         int | None,
         typer.Option(
-            metavar="N", min=1, max=10**9, help=f"So many engines, not {ROWS} (in JSON, not all)."
+            metavar="N",
+            min=1,
+            max=10**9,
+            help=f"At most N engines. Default: {ROWS}, or all in JSON.",
         ),
     ] = None,
     json: JsonOption = False,
