@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from rulwatch_models.arrays import Bools, Floats
 from rulwatch_models.sheet import Column
+from rulwatch_models.spreadsheet import as_text
 
 # None when no cell of the table settles it.
 DecimalMark = Literal[".", ","] | None
@@ -69,6 +70,12 @@ def texts(column: Column) -> pa.Array:
         return pc.utf8_trim_whitespace(column.cells.cast(pa.string())).fill_null("")
     except pa.ArrowException:
         raise column.error(0, "is not text") from None
+
+
+def unguarded(cell: str) -> str:
+    """Without the apostrophe that our own CSV puts before a name that begins like a formula."""
+    bare = cell.removeprefix("'")
+    return bare if as_text(bare) == cell else cell
 
 
 def filled(column: Column) -> Bools:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from rulwatch_models.arrays import Floats, Ints
-from rulwatch_models.cells import DecimalMark, decimal_mark, filled, numbers, texts
+from rulwatch_models.cells import DecimalMark, decimal_mark, filled, numbers, texts, unguarded
 from rulwatch_models.channels import Channels
 from rulwatch_models.columns import ENGINE
 from rulwatch_models.errors import DataError
@@ -28,7 +28,6 @@ from rulwatch_models.layout import (
     role_positions,
 )
 from rulwatch_models.sheet import MAX_READINGS, Block, Column, Sheet, check_size
-from rulwatch_models.spreadsheets import as_written
 from rulwatch_models.table import Table
 
 if TYPE_CHECKING:
@@ -87,7 +86,7 @@ def read_truth(path: Path, table: Table, encoding: str = "utf-8") -> Floats:
         names: list[str] = []
         for block in blocks:
             ruls += _true_ruls(block[position], mark).tolist()
-            names += [] if engine is None else map(as_written, texts(block[engine]).to_pylist())
+            names += [] if engine is None else map(unguarded, texts(block[engine]).to_pylist())
     if len(ruls) != len(table.names):
         raise DataError(
             f"{sheet.name} has {len(ruls):,} values for {len(table.names):,} engines;"
@@ -161,9 +160,9 @@ def _engines(column: Column, names: dict[str, int]) -> Ints:
     if pc.any(pc.match_substring_regex(encoded.dictionary, _SUMMARY, ignore_case=True)).as_py():
         row = pc.index(pc.match_substring_regex(cells, _SUMMARY, ignore_case=True), True).as_py()
         raise column.error(row, "starts a summary row, not an engine's; remove the row")
-    found = map(as_written, encoded.dictionary.to_pylist())
+    found = map(unguarded, encoded.dictionary.to_pylist())
     indices = [names.setdefault(name, len(names)) for name in found]
-    return np.array(indices)[np.asarray(encoded.indices)]
+    return np.array(indices).take(np.asarray(encoded.indices))
 
 
 def _cycles(column: Column, mark: DecimalMark) -> Ints:

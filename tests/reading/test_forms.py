@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rulwatch_models import cmapss, rows
 from rulwatch_models.channels import Channels
 from rulwatch_models.reading import read_table, table_from_frame
-from rulwatch_models.spreadsheets import write_csv
+from rulwatch_models.spreadsheet import as_text
 from rulwatch_models.table import Table
 
 
@@ -132,11 +132,9 @@ def test_engine_names_stay_text(encoding, frame, save):
     assert read_table(save(text.encode(encoding)), encoding=encoding).names == names
 
 
-def test_names_that_a_spreadsheet_would_run_are_written_as_text_and_read_back(frame, tmp_path):
-    names = ("=1+1", "-x", "'@a", "'b")
-    with (path := tmp_path / "cycles.csv").open("w") as stream:
-        write_csv(frame.assign(engine=names * 6), stream)
-    assert pd.read_csv(path)["engine"][:4].tolist() == ["'=1+1", "'-x", "''@a", "'b"]
+def test_names_that_were_guarded_against_a_spreadsheet_read_back(frame, save):
+    names = ("=1+1", "-x", "@a", "'b")
+    path = save(as_csv(frame.assign(engine=[*map(as_text, names)] * 6)))
     assert read_table(path).names == names
 
 
