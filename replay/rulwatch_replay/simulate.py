@@ -113,7 +113,8 @@ def _fleet(
     def read(sensor: Sensor) -> Floats:
         new = sensor.new + sensor.new_spread * build
         failed = sensor.failed + sensor.failed_spread * failure
-        return random.normal(new + (failed - new) * wear, sensor.noise).round(sensor.decimals)
+        readings: Floats = random.normal(new + (failed - new) * wear, sensor.noise)
+        return readings.round(sensor.decimals)
 
     readings = np.column_stack([read(sensors[name]) for name in channels.names])
     names = tuple(str(number) for number in range(1, len(lives) + 1))

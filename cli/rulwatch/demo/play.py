@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 from pydantic import AnyUrl
 from rich.console import Console
@@ -96,7 +97,7 @@ def _broker(folder: Path) -> Iterator[tuple[str, Settings]]:
         yield "amqtt, as Mosquitto is not installed", _settings(f"mqtt://{HOST}:{port}", "3.1.1")
 
 
-def _settings(url: str, mqtt_version: str) -> Settings:
+def _settings(url: str, mqtt_version: Literal["5", "3.1.1"]) -> Settings:
     # Not `Settings(...)`, which would take in the user's environment.
     return Settings.model_construct(broker=AnyUrl(url), mqtt_version=mqtt_version)
 

@@ -71,6 +71,6 @@ def _table(ledger: Ledger) -> Table:
 
 def _bar(prediction: dict[str, Any], scale: float) -> str:
     lower, rul, upper = (
-        round(prediction[bound] / scale * (BAR - 1)) for bound in ("lower", "rul", "upper")
+        round(float(prediction[bound]) / scale * (BAR - 1)) for bound in ("lower", "rul", "upper")
     )
     return " " * lower + "-" * (rul - lower) + "o" + "-" * (upper - rul)
