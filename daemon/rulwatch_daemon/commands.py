@@ -164,7 +164,7 @@ class Commands:
 
     def _reprocess(self, engine: Engine, command: Reprocess) -> str:
         quarantine = self.intake.quarantine
-        released = quarantine.release([held.id for held in quarantine.held(engine)])
+        released = quarantine.release_all(engine)
         taken = self.intake.retake(engine, released, trust=command.trust)
         left = [held.id for held in quarantine.held(engine)]
         if command.discard:

@@ -46,7 +46,7 @@ class Connection:
     def __init__(self, monitor: Monitor, *, after_loss: bool) -> None:
         store, topics = monitor.store, monitor.topics
         self._topic = topics.of_daemon("status")
-        self._announced: tuple[object, bool] | None = None
+        self._announced: tuple[str, float, bool] | None = None
         will = (self._topic, status(monitor, "offline"))
         self.link = Link(monitor.policy.settings, f"rulwatch-{topics.daemon}", will)
         self.courier = Courier(store, self.link)
@@ -67,18 +67,18 @@ class Connection:
             store.remember("filters", inputs + echoes)
             retain_only_newest(store)
             # A broker that crashed may have the session, and yet an old copy of all else.
-            if self._after_loss or not link.session_present:
-                restore_retained(store, topics)
+            restore_retained(store, topics, everything=self._after_loss or not link.session_present)
 
     def announce(self, monitor: Monitor) -> None:
         """Publish the status once subscribed, and again whenever it changes."""
-        facts = (id(monitor.policy), monitor.engines.census()[1])
+        policy = monitor.policy
+        facts = (policy.label, policy.settings.confidence, monitor.engines.census()[1])
         if self.link.ready and facts != self._announced:
             self.link.publish(self._topic, status(monitor, "online"), retain=True)
             if self._announced is None:
                 metrics.BROKER_CONNECTED.set(1)
                 systemd.notify("STATUS=online")
-                log.info("online", broker=str(monitor.policy.settings.broker))
+                log.info("online", broker=str(policy.settings.broker))
             self._announced = facts
 
     def close(self, monitor: Monitor) -> None:

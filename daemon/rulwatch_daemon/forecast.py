@@ -18,7 +18,9 @@ from rulwatch_daemon.store import Store
 from rulwatch_models.life import NEW_LIFE, Life
 from rulwatch_models.predictor import Predictions
 
-MAX_WAITING_ROWS = 50_000  # bounds the memory that a batch of rebuilds takes
+# These bound the memory and the time of one call.
+MAX_WAITING_ROWS = 50_000
+MAX_WAITING_PREDICTIONS = 2500
 
 
 class Ask(NamedTuple):
@@ -40,6 +42,11 @@ class Waiting:
     wanted: list[bool] = field(default_factory=list)
     slot_of: dict[Engine, int] = field(default_factory=dict)  # where each engine's life now ends
     messages: list[tuple[Engine, list[Ask]]] = field(default_factory=list)
+    predictions: int = 0
+
+    @property
+    def full(self) -> bool:
+        return len(self.ages) >= MAX_WAITING_ROWS or self.predictions >= MAX_WAITING_PREDICTIONS
 
     def begin(self, engine: Engine, life: Life) -> None:
         self.slot_of[engine] = len(self.lives)
@@ -50,6 +57,7 @@ class Waiting:
         self.ages.append(engine.age(number))
         self.readings.append(readings)
         self.wanted.append(wanted)
+        self.predictions += wanted
 
 
 class Forecaster:
@@ -83,7 +91,7 @@ class Forecaster:
             self._extend(engine, cycles, asks)
         else:
             self._rebuild(engine, asks)
-        if len(self._waiting.ages) >= MAX_WAITING_ROWS:
+        if self._waiting.full:
             self.settle()
 
     def revise(self, engine: Engine) -> None:
@@ -95,7 +103,7 @@ class Forecaster:
             self._journal.withdraw_prediction(engine)
         elif engine.watched:
             self._rebuild(engine, {})
-        if len(self._waiting.ages) >= MAX_WAITING_ROWS:
+        if self._waiting.full:
             self.settle()
 
     def settle_for(self, engine: Engine) -> None:

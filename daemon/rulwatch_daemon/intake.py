@@ -14,15 +14,16 @@ from rulwatch_daemon.journal import Journal
 from rulwatch_daemon.messages import Rejection
 from rulwatch_daemon.parsing import Cycle, UnusableError
 from rulwatch_daemon.policy import Policy
-from rulwatch_daemon.quarantine import WILD, Quarantine
+from rulwatch_daemon.quarantine import CONFLICT, WILD, Quarantine
 from rulwatch_daemon.store import Store
 from rulwatch_models.ordering import WITNESSES, believed_ages, longest_step
 
 MAX_REPORTED = 100  # rejections published for one message, and recorded for one bad streak
 
 _REMEDIES = {
-    "conflict": "rulwatch overhaul {engine} if a new life began, "
-    "or rulwatch amend {engine} --cycle {cycle} --held if this is a correction",
+    CONFLICT: "rulwatch overhaul {engine} if a new life began, "
+    "rulwatch amend {engine} --cycle {cycle} --held if this is a correction, "
+    "or else rulwatch reprocess {engine} --trust --discard",
     WILD: "rulwatch reprocess {engine} --trust if the number is right, "
     "or rulwatch overhaul {engine} if a new life began",
     "unknown_life": "rulwatch overhaul {engine}",
@@ -59,22 +60,24 @@ class Intake:
             for row, refusal in self.policy.predictor.screen(readings).items():
                 readable[row].problem = UnusableError(refusal.reason, refusal.detail)
 
-    def take(self, engine: Engine, cycles: Sequence[Cycle], *, trust: bool = False) -> int:
-        """Take the screened cycles of one message. Return how many joined the current life."""
+    def take(self, engine: Engine, cycles: Sequence[Cycle], *, trust: bool = False) -> Sorted:
+        """Take the screened cycles of one message."""
         sorted_ = Sorted()
         self._sort(engine, cycles, sorted_)
+        if sorted_.fresh and not trust and (engine.strikes or sorted_.refused):
+            self._doubt_restart(engine, sorted_)
         if sorted_.fresh and not trust:
             self._check_numbers(engine, sorted_)
         if sorted_.fresh:
             self._accept(engine, dict(sorted(sorted_.fresh.items())))
         if sorted_.refused:
             self._refuse(engine, sorted_)
-        return len(sorted_.fresh)
+        return sorted_
 
     def retake(self, engine: Engine, cycles: Sequence[Cycle], *, trust: bool = False) -> int:
-        """Take cycles that were released from quarantine. What fails goes quietly back."""
+        """Take cycles out of quarantine, and count those that join the life. The rest go back."""
         self.screen(cycles)
-        return self.take(engine, cycles, trust=trust)
+        return len(self.take(engine, cycles, trust=trust).fresh)
 
     def _sort(self, engine: Engine, cycles: Sequence[Cycle], sorted_: Sorted) -> None:
         for cycle in cycles:
@@ -104,7 +107,7 @@ class Intake:
         taken = any(stored.life == life and not stored.superseded for stored in versions)
         if taken or (twin and life == engine.life):
             detail = f"life {life} already has a cycle {number}, with other readings"
-            raise UnusableError("conflict", detail)
+            raise UnusableError(CONFLICT, detail)
         if life == engine.life:
             fresh[number] = cycle
         else:
@@ -128,6 +131,17 @@ class Intake:
 
     def _was_overhauled(self, engine: Engine) -> bool:
         return bool(self.store.value("SELECT 1 FROM ended_lives WHERE engine = ?", engine.id))
+
+    def _doubt_restart(self, engine: Engine, sorted_: Sorted) -> None:
+        """A counter that restarted must not creep into the old life's gaps, or on past its end."""
+        again = {c.number for c, why in sorted_.refused if c.number and why.reason == CONFLICT}
+        if engine.strikes:
+            again |= self.quarantine.conflicts(engine)
+        restarted = len(again) >= WITNESSES and engine.age(min(again)) <= WITNESSES
+        if restarted and min(sorted_.fresh) <= max(again) + WITNESSES:
+            problem = UnusableError(CONFLICT, "it continues a counter that seems to have restarted")
+            sorted_.refused += [(cycle, problem) for cycle in sorted_.fresh.values()]
+            sorted_.fresh.clear()
 
     def _check_numbers(self, engine: Engine, sorted_: Sorted) -> None:
         """Hold back wild cycle numbers, and bring in those that the fresh ones bear out."""

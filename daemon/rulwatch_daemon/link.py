@@ -25,7 +25,7 @@ KEEPALIVE = 30  # seconds
 PATIENCE = 10  # seconds to wait for the broker's answer
 WINDOW = 1000  # messages in flight, each way
 # Reading stops here, and TCP pushes back. It is above WINDOW so that receipts still get through.
-MAX_INBOX, MAX_INBOX_BYTES = 2 * WINDOW, 4 * 2**20
+MAX_INBOX, MAX_INBOX_BYTES = 2 * WINDOW, 2 * 2**20
 
 _NEVER_EXPIRES = 2**32 - 1
 _ADVICE = {
@@ -154,7 +154,7 @@ class Link:
         url = settings.broker
         options: dict[str, Any] = {}
         if self.is_v5:
-            properties = Properties(PacketTypes.CONNECT)
+            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.SessionExpiryInterval = _NEVER_EXPIRES if persistent else 0
             properties.ReceiveMaximum = WINDOW
             options = {"clean_start": not persistent, "properties": properties}
@@ -188,7 +188,8 @@ class Link:
             return
         self._accepted, self.session_present = True, flags.session_present
         # paho ignores both limits, and a strict broker hangs up on a client that does.
-        self.window = min(WINDOW, getattr(properties, "ReceiveMaximum", WINDOW))
+        # One place in the window is left for the daemon's status.
+        self.window = max(1, min(WINDOW, getattr(properties, "ReceiveMaximum", WINDOW) - 1))
         self.max_packet = getattr(properties, "MaximumPacketSize", self.max_packet)
 
     def _on_disconnect(
@@ -216,7 +217,7 @@ class Link:
             topic = ""
         if not self.inbox:
             self.inbox_since = time.monotonic()
-        payload = message.payload[: MAX_MESSAGE_BYTES + 1]  # enough to be rejected for its size
+        payload = bytes(message.payload[: MAX_MESSAGE_BYTES + 1])  # enough to reject it by size
         self._inbox_bytes += len(payload)
         self.inbox.append(Delivery(topic, payload, message.mid, message.qos))
 

@@ -1,14 +1,12 @@
 """The commands that end, begin or rename a life: `overhaul`, `retire` and `move`."""
 
-from itertools import pairwise
-
 from rulwatch_daemon.archive import Stored
 from rulwatch_daemon.engines import Engine, Engines
 from rulwatch_daemon.errors import CommandError
 from rulwatch_daemon.intake import Intake
 from rulwatch_daemon.messages import Move, Overhaul, Retire
 from rulwatch_daemon.parsing import Cycle
-from rulwatch_daemon.quarantine import Held
+from rulwatch_daemon.quarantine import CONFLICT, Held
 from rulwatch_daemon.topics import REPLAY_PREFIX, split_engine
 from rulwatch_models.ordering import WITNESSES
 
@@ -17,11 +15,10 @@ def overhaul(intake: Intake, engines: Engines, engine: Engine, command: Overhaul
     """Start a new life, with whatever cycles of it came before the command."""
     life = intake.archive.life(engine.id, engine.life)
     held = intake.quarantine.held(engine)
-    if command.at_cycle > engine.first_cycle:
-        stored = [row for row in life if row.number >= command.at_cycle]
-        adopted = held
+    if command.at_cycle > engine.first_cycle:  # the counter runs on
+        stored, adopted = [row for row in life if row.number >= command.at_cycle], held
     else:
-        stored, adopted = _since_restart(life, held, command.at_cycle)
+        stored, adopted = [], _since_restart(engine, life, held, command.at_cycle)
     intake.quarantine.settle_life([row.id for row in set(held) - set(adopted)], engine.life)
     cycles = [intake.archive.supersede(row, intake.journal.now) for row in stored]
     cycles += intake.quarantine.release([row.id for row in adopted])
@@ -54,7 +51,7 @@ def move(intake: Intake, engines: Engines, engine: Engine, command: Move) -> str
     if engine.status == "moved" and target and target.id == engine.moved_to:
         intake.forecaster.settle_for(target)
         intake.alerts.clear_all(engine, f"its cycles went to {target}", **command.signature())
-        cycles = intake.quarantine.release([row.id for row in intake.quarantine.held(engine)])
+        cycles = intake.quarantine.release_all(engine)
         return f"{intake.retake(target, cycles)} held cycles went to {target}"
     _check_move(intake, engine, target, fleet, command)
 
@@ -76,26 +73,20 @@ def move(intake: Intake, engines: Engines, engine: Engine, command: Move) -> str
     return f"{marker} is now {engine}"
 
 
-def _since_restart(
-    life: list[Stored], held: list[Held], first: int
-) -> tuple[list[Stored], list[Held]]:
-    """Of a life whose counter has restarted at `first`, the cycles that belong to the next.
+def _since_restart(engine: Engine, life: list[Stored], held: list[Held], first: int) -> list[Held]:
+    """The held cycles that belong to the next life, whose counter has restarted at `first`.
 
-    Most were held, since the old life has their numbers. But one that fell into a gap of the old
-    life, or ran past its end, was stored. Those are found by counting up from the restart.
+    They came once the old life had all but stopped, for a few of its last cycles may straggle.
+    Before the counter was seen to restart, a second version of a cycle is only a correction.
     """
-    stored: list[Stored] = []
-    counted: list[Held] = []
-    if restarts := [index for index, row in enumerate(held) if row.number == first]:
-        since = held[restarts[-1] :]
-        stored = [row for row in life if row.id > since[0].follows]
-        numbers = sorted({row.number for row in (*since, *stored) if row.number})
-        last = next((a for a, b in pairwise(numbers) if b - a > WITNESSES), numbers[-1])
-        stored = [row for row in stored if row.number <= last]
-        counted = [row for row in since if row.number and row.number <= last]
-    newest_old = next((row.id for row in reversed(life) if row not in stored), 0)
-    adopted = set(counted) | {row for row in held if row.follows >= newest_old}
-    return stored, [row for row in held if row in adopted]
+    stopped = life[-WITNESSES - 1].id if len(life) > WITNESSES else 0
+    adopted, restarted = [], False
+    for row in held:
+        recent = row.follows >= stopped
+        restarted |= recent and row.number is not None and row.number < first + WITNESSES
+        if row.life == engine.life + 1 or (recent and (restarted or row.reason != CONFLICT)):
+            adopted.append(row)
+    return adopted
 
 
 def _end_life(intake: Intake, engine: Engine, command: Overhaul | Retire, detail: str) -> None:
@@ -117,7 +108,7 @@ def _undo_retirement(intake: Intake, engines: Engines, engine: Engine) -> str:
     intake.store.execute(delete, (engine.id, engine.life))
     engine.status, engine.strikes = "running", 0
     intake.forecaster.revise(engine)
-    cycles = intake.quarantine.release([row.id for row in intake.quarantine.held(engine)])
+    cycles = intake.quarantine.release_all(engine)
     _watch_again(intake, engines, engine, cycles)
     return f"{engine} is watched again"
 
@@ -152,7 +143,7 @@ def _absorb(intake: Intake, engines: Engines, engine: Engine, target: Engine) ->
     intake.forecaster.settle_for(target)
     life = intake.archive.life(target.id, target.life)
     cycles = [intake.archive.supersede(row, intake.journal.now) for row in life]
-    cycles += intake.quarantine.release([row.id for row in intake.quarantine.held(target)])
+    cycles += intake.quarantine.release_all(target)
     intake.alerts.clear_all(target, f"the name passed to {engine}")
     intake.journal.withdraw_all(target)
     for table in ("cycles", "predictions", "events"):

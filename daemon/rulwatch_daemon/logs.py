@@ -1,8 +1,9 @@
 """Logging to standard error: JSON for the journal, and readable lines for a terminal."""
 
+import logging
 import sys
-import time
 from collections import Counter
+from time import monotonic
 
 import structlog
 from structlog.typing import EventDict, Processor
@@ -21,7 +22,7 @@ class Throttle:
     def __call__(self, _: object, level: str, event: EventDict) -> EventDict:
         if level == "info":
             return event
-        if (minute := int(time.monotonic() // 60)) != self._minute:
+        if (minute := int(monotonic() // 60)) != self._minute:
             self._minute, self._seen = minute, Counter()
         kind = event["event"], event.get("reason")
         self._seen[kind] += 1
@@ -33,6 +34,11 @@ class Throttle:
         return event
 
 
+def silence_logs() -> None:
+    """For commands that use the daemon's logic, and report in their own words."""
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+
+
 def configure_logs(form: str) -> None:
     """`form` is json, text, or auto for text only in a terminal."""
     terminal = sys.stderr.isatty()
@@ -41,6 +47,9 @@ def configure_logs(form: str) -> None:
         if form == "text" or (form == "auto" and terminal)
         else structlog.processors.JSONRenderer()
     )
+    # Unlike a bare stream, the standard handler does not raise when the disk is full.
+    sink = logging.Logger("rulwatch")
+    sink.addHandler(logging.StreamHandler())
     structlog.configure(
         processors=[
             Throttle(),
@@ -48,5 +57,5 @@ def configure_logs(form: str) -> None:
             structlog.processors.TimeStamper(fmt="iso"),
             renderer,
         ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: sink,
     )

@@ -1,6 +1,6 @@
 """The daemon without its broker: messages and the time go in, and one transaction comes out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from rulwatch_daemon.archive import Archive
 from rulwatch_daemon.commands import Commands
 from rulwatch_daemon.engines import REPLAYED, WATCHED, Engine, Engines
 from rulwatch_daemon.forecast import Forecaster
-from rulwatch_daemon.intake import Intake
+from rulwatch_daemon.intake import Intake, Sorted
 from rulwatch_daemon.journal import Journal
 from rulwatch_daemon.messages import Rejection
 from rulwatch_daemon.parsing import Cycle, CycleReader
@@ -25,6 +25,10 @@ CHORE_SIZE = 250  # engines handled by one round of chores, so that live cycles 
 class Incoming(NamedTuple):
     topic: str
     payload: bytes
+
+
+def _never() -> bool:
+    return False
 
 
 class Monitor:
@@ -59,44 +63,67 @@ class Monitor:
             self._forecaster.settle()
             self.engines.save()
 
-    def take(self, messages: Sequence[Incoming]) -> None:
-        """Handle a batch, with the results of taking its messages one at a time."""
+    def take(self, messages: Sequence[Incoming], enough: Callable[[], bool] = _never) -> int:
+        """Handle a batch, with the results of taking its messages one at a time.
+
+        Return how many were taken: all, unless `enough` says that it is time to commit.
+        """
         routes = [self.topics.route(message.topic) for message in messages]
         cycles = [
             self._reader.read(message.payload) if route and route.kind == "cycle" else []
             for message, route in zip(messages, routes, strict=True)
         ]
         self._intake.screen([cycle for array in cycles for cycle in array])
-        for (topic, payload), route, array in zip(messages, routes, cycles, strict=True):
-            if route is None or not (is_name(route.fleet) and is_name(route.engine)):
-                rule = f"each name is {NAME_RULE}" if route else "this daemon does not take it"
-                self._turn_away(None, "bad_topic", f"{topic[:300]!r}: {rule}")
-            elif route.kind == "cycle":
-                self._take_cycles(route, array)
-            elif payload:  # an empty one only removes a retained command
-                response = self._commands.obey(route.fleet, route.engine, payload)
-                topic = self.topics.of_engine(route.fleet, route.engine, "response")
-                self._journal.notice(topic, response.model_dump_json())
+        for taken, (message, route, array) in enumerate(zip(messages, routes, cycles, strict=True)):
+            if taken and enough():
+                return taken
+            self._dispatch(message, route, array)
+        return len(messages)
 
-    def tend(self) -> bool:
+    def load(self, fleet: str, name: str, sources: Sequence[object]) -> Sorted:
+        """Take an engine's past, as if it had come in one array."""
+        cycles = [self._reader.read_one(source) for source in sources]
+        self._intake.screen(cycles)
+        engine = self.engines.find(fleet, name) or self._create(fleet, name)
+        return self._intake.take(engine, cycles)
+
+    def tend(self, enough: Callable[[], bool] = _never) -> bool:
         """Do a share of the work that time or a new policy brings. Return whether more is left."""
         self.store.remember("watch", self._journal.watch)
-        return any([self._judge_stale(), self._notice_silence(), self._expire_replays()])
+        return any([self.judge_stale(enough), self._notice_silence(), self._expire_replays()])
 
-    def _take_cycles(self, route: Route, cycles: list[Cycle]) -> None:
-        engine = self.engines.find(route.fleet, route.engine) or self._admit(route)
-        if engine:
-            self._intake.take(engine, cycles)
+    def judge_stale(self, enough: Callable[[], bool] = _never) -> bool:
+        """Judge some of the engines that today's policy has not. Return whether more are left."""
+        engines = self.engines.where("stale", limit=CHORE_SIZE)
+        for engine in engines:
+            self.store.execute("UPDATE engines SET stale = 0 WHERE id = ?", (engine.id,))
+            self._forecaster.revise(engine)
+            if enough():
+                return True
+        return len(engines) == CHORE_SIZE
+
+    def _dispatch(self, message: Incoming, route: Route | None, cycles: list[Cycle]) -> None:
+        if route is None or not (is_name(route.fleet) and is_name(route.engine)):
+            rule = f"each name is {NAME_RULE}" if route else "this daemon does not take it"
+            self._turn_away(None, "bad_topic", f"{message.topic[:300]!r}: {rule}")
+        elif route.kind == "cycle":
+            if engine := self.engines.find(route.fleet, route.engine) or self._admit(route):
+                self._intake.take(engine, cycles)
+        elif message.payload:  # an empty one only removes a retained command
+            response = self._commands.obey(route.fleet, route.engine, message.payload)
+            topic = self.topics.of_engine(route.fleet, route.engine, "response")
+            self._journal.notice(topic, response.model_dump_json())
 
     def _admit(self, route: Route) -> Engine | None:
         limit = self.policy.settings.max_engines
         if self.engines.census()[0] < limit:
-            return self.engines.create(
-                route.fleet, route.engine, self._journal.now, self._journal.watch
-            )
+            return self._create(route.fleet, route.engine)
         detail = f"the daemon watches {limit} engines already; retire some, or raise max_engines"
         self._turn_away(route, "too_many_engines", detail)
         return None
+
+    def _create(self, fleet: str, name: str) -> Engine:
+        return self.engines.create(fleet, name, self._journal.now, self._journal.watch)
 
     def _turn_away(self, route: Route | None, reason: str, detail: str) -> None:
         topic = (
@@ -105,13 +132,6 @@ class Monitor:
             else self.topics.of_daemon("rejected")
         )
         self._journal.rejection(topic, Rejection(reason=reason, detail=detail))
-
-    def _judge_stale(self) -> bool:
-        engines = self.engines.where("stale", limit=CHORE_SIZE)
-        for engine in engines:
-            self.store.execute("UPDATE engines SET stale = 0 WHERE id = ?", (engine.id,))
-            self._forecaster.revise(engine)
-        return len(engines) == CHORE_SIZE
 
     def _notice_silence(self) -> bool:
         days = self.policy.settings.silent_days

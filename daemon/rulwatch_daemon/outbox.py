@@ -25,21 +25,21 @@ class Letter(NamedTuple):
     retain: bool
 
 
-def restore_retained(store: Store, topics: Topics) -> None:
-    """Queue each newest prediction and alert again, for a broker that may have lost them."""
+def restore_retained(store: Store, topics: Topics, *, everything: bool) -> None:
+    """Queue the open alerts again, or all that is retained, in case the broker lost them."""
     store.execute(
         """
         INSERT INTO outbox (kind, topic, message, retain)
         SELECT kind, topic, message, 1 FROM (
             SELECT 'alert' AS kind, :prefix || fleet || '/' || name || '/alert/' || kind AS topic,
                 message
-            FROM alerts JOIN engines ON engines.id = engine
+            FROM alerts JOIN engines ON engines.id = engine WHERE :everything OR state != 'cleared'
             UNION ALL
             SELECT 'prediction', :prefix || fleet || '/' || name || '/prediction', prediction
-            FROM engines WHERE prediction IS NOT NULL
+            FROM engines WHERE :everything AND prediction IS NOT NULL
         ) WHERE topic NOT IN (SELECT topic FROM outbox WHERE retain)
         """,
-        {"prefix": topics.prefix + "/"},
+        {"prefix": topics.prefix + "/", "everything": everything},
     )
 
 
@@ -64,6 +64,7 @@ class Courier:
         self._in_flight: dict[int, Letter] = {}  # by message id
         self._delivered: list[int] = []
         self._patience = FIRST_RETRY
+        self._retry_at: float | None = None
         self._start_over()
 
     @property
@@ -107,8 +108,10 @@ class Courier:
             self._delivered.append(waiting.popleft().id)
             if not waiting:
                 del self._unechoed[delivery.topic]
-            if not (self._unechoed or self._blocked):
-                self._retry_at, self._patience = None, FIRST_RETRY
+            if not self._blocked:
+                self._retry_at = None
+                if self._unechoed:
+                    self._doubt()
 
     def sweep(self) -> None:
         """Within a transaction, delete what was delivered."""
@@ -123,7 +126,7 @@ class Courier:
         self._ready: deque[Letter] = deque()
         self._blocked: set[str] = set()
         self._unechoed: dict[str, deque[Letter]] = {}
-        self._retry_at: float | None = None
+        self._retry_at = None
         self._last_alert = self._last_other = 0
         self.notify()
 

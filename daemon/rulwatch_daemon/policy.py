@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from rulwatch_daemon.errors import SettingsError
 from rulwatch_daemon.settings import Settings
+from rulwatch_daemon.store import Store
 from rulwatch_models.bundle import load_bundle
 from rulwatch_models.low_rul import LowRulRule
 from rulwatch_models.manifest import Manifest
@@ -44,6 +45,16 @@ class Policy:
 
     def rule(self, fleet: str) -> LowRulRule:
         return self.fleet_rules.get(fleet, self.default_rule)
+
+    def check_intended(self, store: Store) -> None:
+        """A forgotten --bundle must not hand a store's engines to the default one."""
+        stored = store.recall("policy")
+        name = stored["bundle"].rpartition("@")[0] if stored else self.manifest.name
+        if name != self.manifest.name and "bundle" not in self.settings.model_fields_set:
+            raise SettingsError(
+                f"the store in {self.settings.state} was last run with the bundle "
+                f"{stored['bundle']}; say which to use with --bundle or --config"
+            )
 
     def summary(self) -> dict[str, Any]:
         """What the store keeps as `policy`. When it changes, every engine is judged again."""

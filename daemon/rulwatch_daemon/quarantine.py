@@ -8,7 +8,7 @@ from rulwatch_daemon.engines import Engine
 from rulwatch_daemon.parsing import Cycle, CycleReader
 from rulwatch_daemon.store import Store
 
-WILD = "wild_cycle"
+WILD, CONFLICT = "wild_cycle", "conflict"
 MAX_HELD_FOR_A_REASON = 5000  # for each engine, so that one fault leaves room for another
 MAX_HELD = 200_000
 MAX_HELD_BYTES = 2**14  # for each cycle
@@ -16,7 +16,9 @@ MAX_HELD_BYTES = 2**14  # for each cycle
 
 class Held(NamedTuple):
     id: int
+    life: int | None
     number: int | None
+    reason: str
     follows: int
 
 
@@ -56,7 +58,10 @@ class Quarantine:
 
     def held(self, engine: Engine) -> list[Held]:
         """All that is held for an engine, in order of arrival."""
-        query = "SELECT id, cycle, follows FROM quarantine WHERE engine = ? ORDER BY received, id"
+        query = (
+            "SELECT id, life, cycle, reason, follows FROM quarantine"
+            " WHERE engine = ? ORDER BY received, id"
+        )
         return [Held(*row) for row in self._store.execute(query, (engine.id,))]
 
     def wild(self, engine: Engine) -> list[tuple[int, int]]:
@@ -70,6 +75,18 @@ class Quarantine:
         ).fetchall()
         engine.may_hold_wild = bool(rows)
         return [(id_, engine.age(number)) for id_, number in rows]
+
+    def conflicts(self, engine: Engine) -> set[int]:
+        """The numbers that came again with other readings since the newest cycle was stored."""
+        rows = self._store.execute(
+            "SELECT cycle FROM quarantine WHERE engine = :id AND reason = :reason AND follows >="
+            " (SELECT max(id) FROM cycles WHERE engine = :id AND cycle = :newest)",
+            {"id": engine.id, "reason": CONFLICT, "newest": engine.newest},
+        )
+        return {number for (number,) in rows}
+
+    def release_all(self, engine: Engine) -> list[Cycle]:
+        return self.release([held.id for held in self.held(engine)])
 
     def read(self, id_: int) -> Cycle:
         """A held cycle, read with today's bundle and column map."""

@@ -19,12 +19,14 @@ from rulwatch_daemon.monitor import DAY, Incoming, Monitor
 from rulwatch_daemon.policy import Policy
 from rulwatch_daemon.settings import RELOADABLE, Settings
 from rulwatch_daemon.store import Store, open_store
+from rulwatch_daemon.web.process import web_page
 from rulwatch_models.errors import RulwatchError
 
 # All in seconds.
 NAP = 0.2  # the longest wait, which is how soon a signal is noticed
 PULSE = 1.0  # between feeding the watchdog, sweeping the outbox and retrying a failed store
 CHORES = 60.0  # between looks for silent engines and expired replays
+STINT = 1.0  # after which a transaction takes no more, so that the watchdog and broker hear from us
 LINGER = 0.25  # how long a batch lets the last one's predictions go first
 
 log = structlog.get_logger()
@@ -36,7 +38,8 @@ def serve(load_settings: Callable[[], Settings]) -> None:
     settings = load_settings()
     configure_logs(settings.log_format)
     policy = Policy.load(settings)
-    with open_store(settings.state) as store:
+    with open_store(settings.state) as store, web_page(settings):
+        policy.check_intended(store)
         log.info(
             "started",
             bundle=policy.label,
@@ -73,6 +76,7 @@ class Service:
         self._connection: Connection | None = None
         self._backoff = Backoff()
         self._batch: list[Delivery] = []  # read, and not yet committed
+        self._batch_since = 0.0
         self._store_failed = False
         self._watch = float(store.recall("watch") or 0)
         self._last_turn = time.monotonic()
@@ -86,6 +90,8 @@ class Service:
                 self._recover()
             elif self._connection:
                 self._serve(self._connection)
+            elif self._batch:
+                self._commit()
             else:
                 self._connect()
         except StoreError as error:
@@ -113,14 +119,15 @@ class Service:
         if connection := self._connection:
             link, courier = connection.link, connection.courier
             deadline = time.monotonic() + FAREWELL
-            while (link.inbox or not courier.idle) and time.monotonic() < deadline:
-                self._commit(self._read(connection))
+            while (self._batch or link.inbox or not courier.idle) and time.monotonic() < deadline:
+                self._read(connection)
+                self._commit()
                 if link.lost:
                     break
                 link.pump(0 if courier.idle else NAP)
                 courier.send()
             connection.close(self._monitor)
-            self._commit([], chores=True)
+            self._commit(chores=True)
 
     def _connect(self) -> None:
         if (wait := self._backoff.next_attempt - time.monotonic()) > 0:
@@ -143,46 +150,47 @@ class Service:
         link, courier = connection.link, connection.courier
         connection.announce(self._monitor)
         courier.send()
-        chores = time.monotonic() >= self._next_chores and not courier.busy
-        link.pump(0 if chores or (link.inbox and not courier.busy) else NAP)
-        metrics.QUEUE_DEPTH.set(len(link.inbox))
+        chores_due = time.monotonic() >= self._next_chores + (CHORES if courier.busy else 0)
+        link.pump(0 if chores_due or self._batch or (link.inbox and not courier.busy) else NAP)
         lingering = courier.busy and time.monotonic() - link.inbox_since < LINGER
-        if link.inbox and (link.full or link.lost or not lingering):
-            self._commit(self._read(connection))
-            metrics.LATENCY.observe(time.monotonic() - link.inbox_since)
-        # After the batch, so that an engine whose report has just come is not called silent.
-        if time.monotonic() >= self._next_chores + (CHORES if courier.busy else 0):
-            self._commit([], chores=True)
+        if link.lost or (not self._batch and (link.full or not lingering)):
+            self._read(connection)
+        metrics.QUEUE_DEPTH.set(len(self._batch) + len(link.inbox))
+        if self._batch or chores_due:
+            self._commit(chores=chores_due)
         if link.lost:
             self._backoff.lost(link.lost, self._monitor.topics.daemon)
             self._disconnect()
 
-    def _read(self, connection: Connection) -> list[Delivery]:
-        deliveries = connection.link.take()
-        if connection.link.is_v5:
-            return deliveries
-        batch = []
-        for delivery in deliveries:
-            if self._monitor.topics.is_alert(delivery.topic):
+    def _read(self, connection: Connection) -> None:
+        link, topics = connection.link, self._monitor.topics
+        self._batch_since = link.inbox_since
+        for delivery in link.take():
+            if not link.is_v5 and topics.is_alert(delivery.topic):
                 connection.courier.hear_echo(delivery)
             else:
-                batch.append(delivery)
-        return batch
+                self._batch.append(delivery)
 
-    def _commit(self, batch: list[Delivery], *, chores: bool = False) -> None:
-        self._batch, connection, monitor = batch, self._connection, self._monitor
+    def _commit(self, *, chores: bool = False) -> None:
+        batch, connection, monitor = self._batch, self._connection, self._monitor
+        deadline = time.monotonic() + STINT
+
+        def enough() -> bool:
+            return time.monotonic() > deadline
+
         with monitor.transaction(time.time(), self._watch):
             if connection:
                 connection.courier.sweep()
-            monitor.take([Incoming(delivery.topic, delivery.payload) for delivery in batch])
+            taken = monitor.take([Incoming(one.topic, one.payload) for one in batch], enough)
             if chores:
                 settings = monitor.policy.settings
                 rest = min(CHORES, settings.silent_days * DAY / 4, settings.replay_days * DAY / 4)
-                self._next_chores = time.monotonic() + (0 if monitor.tend() else rest)
-        self._batch = []
-        metrics.QUEUE_DEPTH.set(0)
+                self._next_chores = time.monotonic() + (0 if monitor.tend(enough) else rest)
+        self._batch = batch[taken:]
+        if taken:
+            metrics.LATENCY.observe(time.monotonic() - self._batch_since)
         if connection:
-            connection.link.acknowledge(batch)
+            connection.link.acknowledge(batch[:taken])
             connection.courier.notify()
 
     def _keep_time(self) -> None:
@@ -195,7 +203,7 @@ class Service:
             systemd.notify("WATCHDOG=1")
             metrics.HEARTBEAT.set_to_current_time()
             if self._connection and self._connection.courier.needs_sweep:
-                self._commit([])
+                self._commit()
             metrics.OUTBOX_DEPTH.set(self._store.value("SELECT count(*) FROM outbox"))
 
     def _go_offline(self, error: StoreError) -> None:
@@ -210,7 +218,7 @@ class Service:
     def _recover(self) -> None:
         # The batch is kept, since QoS 0 messages will not come again. The others come as repeats.
         time.sleep(PULSE)
-        self._commit(self._batch, chores=True)
+        self._commit(chores=True)
         self._store_failed = False
         metrics.STORE_WRITABLE.set(1)
         log.info("the store can be written again")

@@ -143,7 +143,7 @@ def load_settings(config: Path | None, *, needs_bundle: bool = False, **flags: o
     given = {key: value for key, value in flags.items() if value is not None}
     try:
         values = (_read(config) if config else {}) | EnvSettingsSource(Settings)() | given
-        settings = Settings(**values)
+        settings = Settings.model_validate(values)
     except ValidationError as error:
         raise SettingsError(f"bad setting: {first_problem(error)}") from None
     except pydantic_settings.SettingsError as error:

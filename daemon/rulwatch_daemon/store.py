@@ -4,7 +4,7 @@ import fcntl
 import json
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -83,12 +83,15 @@ def open_store(state: Path) -> Iterator[Store]:
             yield store
 
 
-@contextmanager
-def read_store(state: Path) -> Iterator[Store]:
+def read_store(state: Path) -> AbstractContextManager[Store]:
     """One consistent view of the store in the folder `state`, whether or not a daemon runs."""
-    path = state / FILE_NAME
-    if not path.exists():
+    if not (state / FILE_NAME).exists():
         raise StoreError(f"there is no store in {state}; give the daemon's --state or --config")
+    return read_file(state / FILE_NAME)
+
+
+@contextmanager
+def read_file(path: Path) -> Iterator[Store]:
     with _connect(path, "ro") as store:
         store.execute("BEGIN")
         _check_version(store, path)

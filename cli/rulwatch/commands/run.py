@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from rulwatch.options import BrokerOption, ColumnsOption, PassesOption
+from rulwatch_models.errors import RulwatchError
 
 # None stands for "not given", so that the environment and the file get their say.
 ConfigOption = Annotated[
@@ -62,3 +63,37 @@ def run(
     from rulwatch_daemon.settings import load_settings
 
     serve(partial(load_settings, needs_bundle=True, **flags))
+
+
+def doctor(
+    config: ConfigOption = None,
+    broker: BrokerOption = None,
+    state: StateOption = None,
+    bundle: BundleSetting = None,
+    columns: ColumnsOption = None,
+    message: Annotated[
+        typer.FileBinaryRead | None,
+        typer.Option(metavar="FILE", help="Only show how this sample message would be read."),
+    ] = None,
+) -> None:
+    """Check the configuration, the bundle, the store and a round trip through the broker."""
+    from rulwatch_daemon.doctor import CHECKS, explain_message
+    from rulwatch_daemon.parsing import MAX_MESSAGE_BYTES
+    from rulwatch_daemon.policy import Policy
+    from rulwatch_daemon.settings import load_settings
+
+    settings = load_settings(
+        config, needs_bundle=True, broker=broker, state=state, bundle=bundle, columns=columns
+    )
+    if message:
+        cycles = list(explain_message(Policy.load(settings), message.read(MAX_MESSAGE_BYTES + 1)))
+        typer.echo("\n\n".join(text for _, text in cycles))
+        raise typer.Exit(0 if all(usable for usable, _ in cycles) else 1)
+    failed = False
+    for name, check in CHECKS.items():
+        try:
+            typer.echo(f"ok      {name}: {check(settings)}")
+        except (RulwatchError, OSError) as error:
+            typer.echo(f"FAILED  {name}: {error}")
+            failed = True
+    raise typer.Exit(int(failed))

@@ -1,0 +1,203 @@
+"""The commands that work on the daemon's store itself, and so run on the daemon's machine."""
+
+import csv
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rulwatch.commands.engines import EngineArgument
+from rulwatch.commands.run import (
+    BundleSetting,
+    ConfidenceSetting,
+    ConfigOption,
+    CriticalSetting,
+    StateOption,
+    ThresholdSetting,
+)
+from rulwatch.options import ColumnsOption, EncodingOption, JsonOption
+
+app = typer.Typer()
+PANEL = "Work on the daemon's store"
+
+
+@app.command(rich_help_panel=PANEL)
+def history(
+    engine: EngineArgument,
+    life: Annotated[int | None, typer.Option(metavar="N", help="Only this life.")] = None,
+    brief: Annotated[
+        bool, typer.Option("--brief", help="Leave out the cycles and their predictions.")
+    ] = False,
+    json: JsonOption = False,
+    config: ConfigOption = None,
+    state: StateOption = None,
+) -> None:
+    """Show what was received, predicted, alerted and commanded for an engine."""
+    from rulwatch_daemon.history import history
+    from rulwatch_daemon.store import read_store
+    from rulwatch_daemon.topics import split_engine
+
+    with read_store(_state(config, state)) as store:
+        entries = history(store, *split_engine(engine))
+    hidden = ("cycle", "prediction") if brief else ()
+    entries = [e for e in entries if e.kind not in hidden and life in (None, e.life)]
+    if json:
+        _print_json(entries)
+    else:
+        rows = [(f"{e.at:%F %T}", e.life, e.cycle, e.kind, e.describe()) for e in entries]
+        _print_table(("UTC", "life", "cycle", "kind", "what"), rows)
+
+
+@app.command("import", rich_help_panel=PANEL)
+def import_(
+    file: Annotated[Path, typer.Argument(help="A table of cycles, or - for standard input.")],
+    fleet: Annotated[str, typer.Option(metavar="NAME", help="The fleet its engines belong to.")],
+    bundle: BundleSetting = None,
+    columns: ColumnsOption = None,
+    encoding: EncodingOption = "utf-8",
+    config: ConfigOption = None,
+    state: StateOption = None,
+) -> None:
+    """Load running engines' past into the store, while the daemon is stopped."""
+    from rulwatch.inputs import read_for
+    from rulwatch_daemon.logs import silence_logs
+    from rulwatch_daemon.monitor import Monitor
+    from rulwatch_daemon.policy import Policy
+    from rulwatch_daemon.settings import load_settings
+    from rulwatch_daemon.store import open_store
+    from rulwatch_daemon.transfer import import_table
+
+    silence_logs()
+    policy = Policy.load(load_settings(config, needs_bundle=True, state=state, bundle=bundle))
+    table = read_for(policy.predictor.bundle, file, columns or policy.settings.columns, encoding)
+    with open_store(policy.settings.state) as store:
+        policy.check_intended(store)
+        imported = import_table(Monitor(store, policy), table, fleet)
+    known = len(table) - imported.stored - imported.refused.total()
+    typer.echo(
+        f"Stored {imported.stored:,} cycles of {len(table.names):,} engines in {fleet}."
+        + (f" {known:,} more were there already." if known > 0 else "")
+    )
+    for reason, count in imported.refused.items():
+        typer.echo(f"{count:,} were rejected ({reason}); see `rulwatch history --brief`.", err=True)
+    if imported.refused:
+        raise typer.Exit(1)
+
+
+@app.command(rich_help_panel=PANEL)
+def export(
+    fleet: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this fleet. Repeat for more.")
+    ] = None,
+    config: ConfigOption = None,
+    state: StateOption = None,
+) -> None:
+    """Write the stored lives to standard output, as CSV that `train` accepts."""
+    from rulwatch_daemon.store import read_store
+    from rulwatch_daemon.transfer import export_rows
+
+    with read_store(_state(config, state)) as store:
+        csv.writer(sys.stdout, lineterminator="\n").writerows(export_rows(store, fleet or []))
+
+
+@app.command(rich_help_panel=PANEL)
+def preview(
+    bundle: BundleSetting = None,
+    threshold: ThresholdSetting = None,
+    critical: CriticalSetting = None,
+    confidence: ConfidenceSetting = None,
+    json: JsonOption = False,
+    config: ConfigOption = None,
+    state: StateOption = None,
+) -> None:
+    """Show whose alerts a new bundle or threshold would change, and change nothing."""
+    from rulwatch_daemon.logs import silence_logs
+    from rulwatch_daemon.policy import Policy
+    from rulwatch_daemon.preview import preview
+    from rulwatch_daemon.settings import load_settings
+
+    silence_logs()
+    flags = {"bundle": bundle, "threshold": threshold, "critical": critical}
+    settings = load_settings(config, needs_bundle=True, state=state, confidence=confidence, **flags)
+    result = preview(Policy.load(settings))
+    if json:
+        _print_json(result)
+        return
+    for key, after in result.after.items():
+        if result.before and (before := result.before[key]) != after:
+            typer.echo(f"{key}: {before} -> {after}")
+    if result.changes:
+        rows = [
+            (f"{c.fleet}/{c.engine}", c.lower_before, c.lower_after, c.change)
+            for c in result.changes
+        ]
+        _print_table(("engine", "lower now", "lower then", "change"), rows)
+    typer.echo(f"Alerts would change for {len(result.changes):,} of {result.engines:,} engines.")
+
+
+@app.command(rich_help_panel=PANEL)
+def backup(
+    file: Annotated[Path, typer.Argument(help="The new file to write.")],
+    config: ConfigOption = None,
+    state: StateOption = None,
+) -> None:
+    """Copy the store to one file. The daemon can keep running."""
+    from rulwatch_daemon.upkeep import backup
+
+    backup(_state(config, state), file)
+    typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB).")
+
+
+@app.command(rich_help_panel=PANEL)
+def restore(
+    file: Annotated[Path, typer.Argument(help="A file that `backup` wrote.")],
+    config: ConfigOption = None,
+    state: StateOption = None,
+) -> None:
+    """Check a backup, and make it the store of a folder that has none."""
+    from rulwatch_daemon.upkeep import restore
+
+    restore(file, folder := _state(config, state))
+    typer.echo(f"Restored {file} into {folder}.")
+
+
+@app.command(rich_help_panel=PANEL)
+def prune(
+    before: Annotated[
+        datetime, typer.Option(formats=["%Y-%m-%d"], help="Lives ended before this.")
+    ],
+    config: ConfigOption = None,
+    state: StateOption = None,
+) -> None:
+    """Drop the cycles and predictions of ended lives, while the daemon is stopped."""
+    from rulwatch_daemon.upkeep import prune
+
+    typer.echo(f"Dropped {prune(_state(config, state), before):,} cycles, with their predictions.")
+
+
+def _state(config: Path | None, state: Path | None) -> Path:
+    from rulwatch_daemon.settings import load_settings
+
+    return load_settings(config, state=state).state
+
+
+def _print_json(value: object) -> None:
+    from pydantic_core import to_json
+
+    typer.echo(to_json(value, indent=2))
+
+
+def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(*header, box=None, pad_edge=False)
+    for row in rows:
+        # Names and notes are the user's text: never markup, and never terminal control codes.
+        cells = ("" if cell is None else str(cell) for cell in row)
+        table.add_row(*(Text("".join(filter(str.isprintable, cell))) for cell in cells))
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)

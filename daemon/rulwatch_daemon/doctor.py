@@ -1,0 +1,95 @@
+"""Checks all that a daemon depends on, without disturbing one that runs."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from uuid import uuid4
+
+from rulwatch_daemon.archive import by_name, stack
+from rulwatch_daemon.engines import Engines
+from rulwatch_daemon.errors import BrokerError, StoreError
+from rulwatch_daemon.parsing import CycleReader
+from rulwatch_daemon.policy import Policy
+from rulwatch_daemon.remote import visit
+from rulwatch_daemon.settings import Settings
+from rulwatch_daemon.store import FILE_NAME, read_store
+from rulwatch_daemon.upkeep import check_integrity
+
+MIN_FREE_BYTES = 100 * 10**6
+
+
+def check_configuration(settings: Settings) -> str:
+    return f"daemon {settings.name} reads {', '.join(settings.topics.input_filters())}"
+
+
+def check_bundle(settings: Settings) -> str:
+    policy = Policy.load(settings)
+    rule = policy.default_rule
+    return (
+        f"{policy.label} on {policy.predictor.device}, "
+        f"warning below {rule.threshold:g} cycles and critical below {rule.critical:g}"
+    )
+
+
+def check_store(settings: Settings) -> str:
+    state = settings.state.absolute()
+    nearest = next(path for path in (state / FILE_NAME, state, *state.parents) if path.exists())
+    if not os.access(nearest, os.W_OK) or (nearest.is_file() and nearest != state / FILE_NAME):
+        raise StoreError(f"cannot write in {nearest}; run as the daemon's user, or change `state`")
+    free = shutil.disk_usage(nearest).free
+    if free < MIN_FREE_BYTES:
+        raise StoreError(f"only {free // 10**6} MB is free at {state}; make room")
+    if nearest != state / FILE_NAME:
+        return f"none yet in {state}, {free / 10**9:.1f} GB free"
+    with read_store(state) as store:
+        check_integrity(store)
+        return (
+            f"{nearest}: {Engines(store).census()[0]} engines, "
+            f"{store.value('SELECT count(*) FROM quarantine')} cycles in quarantine, "
+            f"{store.value('SELECT count(*) FROM outbox')} messages to send, "
+            f"{free / 10**9:.1f} GB free"
+        )
+
+
+def check_broker(settings: Settings) -> str:
+    """Only a round trip proves access: a broker may grant a subscription that it never serves."""
+    topic, token = settings.topics.of_daemon("probe"), uuid4().hex
+    with visit(settings) as link:
+        link.subscribe([topic])
+        link.wait(lambda: link.ready)
+        link.publish(topic, token)
+
+        def returned() -> bool:
+            if refusal := next((refusal for _, refusal in link.receipts if refusal), None):
+                raise BrokerError(f"a publish on {topic} was refused ({refusal}); check the ACL")
+            return any(delivery.payload == token.encode() for delivery in link.inbox)
+
+        if not link.wait(returned):
+            raise BrokerError(f"a message on {topic} did not come back; check the broker's ACL")
+    return f"a message went through {settings.broker} and back"
+
+
+CHECKS = {
+    "configuration": check_configuration,
+    "bundle": check_bundle,
+    "store": check_store,
+    "broker": check_broker,
+}
+
+
+def explain_message(policy: Policy, payload: bytes) -> Iterator[tuple[bool, str]]:
+    """For each cycle in a message: whether it is usable, and how it would be read."""
+    channels, used = policy.manifest.channels.names, policy.manifest.used.names
+    for cycle in CycleReader(policy.manifest.channels, policy.settings.columns).read(payload):
+        problem = cycle.problem or policy.predictor.screen(
+            stack([cycle.readings], len(channels))
+        ).get(0)
+        heading = {"cycle": cycle.number, "life": cycle.life, "time": cycle.time}
+        lines = [f"{key:<12} {value}" for key, value in heading.items() if value]
+        for name, value in by_name(channels, cycle.readings).items() if cycle.readings else ():
+            note = "" if name in used else "  (stored, not used by this bundle)"
+            lines.append(f"{name:<12} {'missing' if value is None else value}{note}")
+        if cycle.unread:
+            lines.append(f"{'not read':<12} {cycle.unread}")
+        verdict = f"rejected, {problem.reason}: {problem.detail}" if problem else "usable"
+        yield not problem, "\n".join([*lines, verdict])

@@ -1,0 +1,187 @@
+"""Ways to run the daemon in a test: without a broker, and with one but in the test's own thread."""
+
+import json
+import time
+from contextlib import ExitStack
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rulwatch_daemon.history import history
+from rulwatch_daemon.monitor import DAY, Incoming, Monitor
+from rulwatch_daemon.policy import Policy
+from rulwatch_daemon.service import Service
+from rulwatch_daemon.settings import Settings
+from rulwatch_daemon.store import open_store
+from rulwatch_models.batch import predict_table
+from rulwatch_models.cmapss import CHANNELS
+from rulwatch_models.table import Table
+from rulwatch_replay.simulate import turbofans
+from tests.broker import DEADLINE
+
+TOLERANCE = 0.05  # cycles: how far one history's prediction may differ between interfaces
+_ids = count()
+
+
+@cache
+def _fleet():
+    return turbofans(8, seed=1)
+
+
+def life(engine: int = 0) -> list[dict]:
+    """A simulated engine's cycles from new to failure, as messages. Cycle n is at index n - 1."""
+    table = _fleet().take(_fleet().engines == engine)
+    rows = zip(table.cycles.tolist(), table.readings.tolist(), strict=True)
+    return [{"cycle": n, "settings": row[:3], "sensors": row[3:]} for n, row in rows]
+
+
+def named(cycle: dict) -> dict:
+    return dict(zip(CHANNELS.names, cycle["settings"] + cycle["sensors"], strict=True))
+
+
+def changed(cycle: dict, **readings) -> dict:
+    row = list((named(cycle) | readings).values())
+    return cycle | {"settings": row[:3], "sensors": row[3:]}
+
+
+def shifted(cycles: list[dict], by: int) -> list[dict]:
+    return [cycle | {"cycle": cycle["cycle"] + by} for cycle in cycles]
+
+
+def as_table(cycles: list[dict], name: str = "17") -> Table:
+    readings = np.array([cycle["settings"] + cycle["sensors"] for cycle in cycles], float)
+    numbers = np.array([cycle["cycle"] for cycle in cycles])
+    return Table(CHANNELS, (name,), np.zeros(len(cycles), int), numbers, readings)
+
+
+def bounds(prediction) -> list[float]:
+    return [prediction[key] for key in ("rul", "lower", "upper")]
+
+
+def message(topic: str, payload) -> Incoming:
+    return Incoming(topic, payload if isinstance(payload, bytes) else json.dumps(payload).encode())
+
+
+class Bench:
+    """A monitor on a real store. What it would publish is read from its outbox."""
+
+    def __init__(self, folder: Path, **settings) -> None:
+        self.now, self.watch = 1.8e9, 0.0
+        self.published: list[tuple[str, dict | None, bool]] = []
+        self.settings = {"state": folder, "bundle": "lite"}
+        self._stack = ExitStack()
+        self.restart(**settings)
+
+    def restart(self, **settings) -> None:
+        self.close()
+        self.settings |= settings
+        self.policy = Policy.load(Settings(**self.settings))
+        self.store = self._stack.enter_context(open_store(self.settings["state"]))
+        self.monitor = Monitor(self.store, self.policy)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def deliver(self, messages: list[Incoming]) -> None:
+        """One batch."""
+        self.now += 1
+        with self.monitor.transaction(self.now, self.watch):
+            self.monitor.take(messages)
+            self._collect_at_commit()
+
+    def send(self, *payloads, engine: str = "north/17") -> None:
+        """One batch, with a message for each payload."""
+        self.deliver([message(f"rul/{engine}/cycle", payload) for payload in payloads])
+
+    def command(self, action: str, engine: str = "north/17", **fields) -> dict:
+        command = {"id": f"c{next(_ids)}", "action": action} | fields
+        self.deliver([message(f"rul/{engine}/command", command)])
+        return self.on("response", engine)[-1]
+
+    def obey(self, action: str, engine: str = "north/17", **fields) -> None:
+        response = self.command(action, engine, **fields)
+        assert response["ok"], response
+
+    def tend(self, days: float = 0, *, online: bool = True) -> None:
+        self.now += days * DAY
+        self.watch += days * DAY * online
+        with self.monitor.transaction(self.now, self.watch):
+            assert not self.monitor.tend()
+            self._collect_at_commit()
+
+    def on(self, leaf: str, engine: str = "north/17") -> list[dict]:
+        topic = f"rul/{engine}/{leaf}"
+        return [body for where, body, _ in self.published if where == topic and body]
+
+    def retained(self, leaf: str = "prediction", engine: str = "north/17") -> dict | None:
+        kept = {topic: body for topic, body, retain in self.published if retain}
+        return kept.get(f"rul/{engine}/{leaf}")
+
+    def changes(self, kind: str = "low_rul", engine: str = "north/17") -> list[tuple[str, str]]:
+        return [(alert["state"], alert["severity"]) for alert in self.on(f"alert/{kind}", engine)]
+
+    def reasons(self, engine: str = "north/17") -> list[str]:
+        return [rejection["reason"] for rejection in self.on("rejected", engine)]
+
+    def history(self, kind: str, engine: str = "north/17") -> list:
+        return [entry for entry in history(self.store, *engine.split("/")) if entry.kind == kind]
+
+    def offline(self, cycles: list[dict]):
+        """What `rulwatch predict` gives for these cycles."""
+        return predict_table(self.policy.predictor, as_table(cycles))
+
+    def assert_follows(self, cycles: list[dict], engine: str = "north/17", offset: int = 0) -> None:
+        """The retained prediction is that of exactly this history."""
+        expected, retained = self.offline(cycles).iloc[-1], self.retained(engine=engine)
+        assert retained["cycle"] == expected["cycle"] + offset
+        assert bounds(retained) == pytest.approx(bounds(expected), abs=TOLERANCE)
+        assert retained["flags"] == expected["flags"].split()
+
+    def until_warning(self, cycles: list[dict]) -> int:
+        """How many of these cycles it takes to raise low_rul."""
+        return (
+            int(np.argmax(self.offline(cycles)["lower"] < self.policy.default_rule.threshold)) + 1
+        )
+
+    def _collect_at_commit(self) -> None:
+        def collect() -> None:
+            rows = self.store.execute("SELECT topic, message, retain FROM outbox ORDER BY id")
+            self.published += [(to, json.loads(body or "null"), bool(r)) for to, body, r in rows]
+            self.store.execute("DELETE FROM outbox")
+
+        self.store.after_commit(collect)
+
+
+class Daemon:
+    """The real service on a real broker. It runs only while the test waits in `until`."""
+
+    def __init__(self, broker, folder: Path, /, **settings) -> None:
+        self.settings = Settings(
+            **{"broker": broker.url, "state": folder, "bundle": "lite"} | settings
+        )
+        self._stack = ExitStack()
+        self.store = self._stack.enter_context(open_store(folder))
+        self.service = Service(self.store, Policy.load(self.settings))
+        self._stack.callback(self.service.stop)
+
+    def until(self, condition, *others: "Daemon"):
+        deadline = time.monotonic() + DEADLINE
+        while not (value := condition()):
+            assert time.monotonic() < deadline, "gave up waiting for the daemon"
+            for daemon in (self, *others):
+                daemon.service.turn()
+        return value
+
+    def until_online(self, client, times: int = 1) -> "Daemon":
+        topic = self.settings.topics.of_daemon("status")
+        self.until(lambda: len(client.payloads(topic, state="online")) >= times)
+        return self
+
+    def outbox(self, kind: str = "*") -> int:
+        return self.store.value("SELECT count(*) FROM outbox WHERE kind GLOB ?", kind)
+
+    def close(self) -> None:
+        self._stack.close()
