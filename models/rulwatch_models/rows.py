@@ -3,7 +3,8 @@
 import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from io import StringIO
+from itertools import chain
 from typing import TextIO
 
 import numpy as np
@@ -39,10 +40,10 @@ class Rows:
 
 
 def text_sheet(name: str, text: TextIO, is_header: IsHeader) -> Sheet:
-    lines = _lines(name, text)
-    top = list(islice(lines, TOP_ROWS))
-    separator = _separator(top, is_header)
-    return rows_sheet(name, "line", _split(name, chain(top, lines), separator), is_header)
+    blocks = _blocks_of_lines(name, text)
+    first = next(blocks, [])
+    separator = _separator(first[:TOP_ROWS], is_header)
+    return rows_sheet(name, "line", _split(name, chain([first], blocks), separator), is_header)
 
 
 def rows_sheet(name: str, unit: str, blocks: Iterator[Rows], is_header: IsHeader) -> Sheet:
@@ -62,16 +63,18 @@ def rows_sheet(name: str, unit: str, blocks: Iterator[Rows], is_header: IsHeader
     return Sheet(name, header, (_columns(source, names, rows) for rows in body if len(rows.lines)))
 
 
-def _lines(name: str, text: TextIO) -> Iterator[str]:
-    size = 0
-    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), start=1):
-        size += len(line)
-        if len(line) > MAX_LINE:
-            raise DataError(f"{name}, line {number}: over {MAX_LINE:,} characters; is it a table?")
-        check_size(name, number, MAX_ROWS, "lines")
-        check_size(name, size, MAX_BYTES, "characters")
+def _blocks_of_lines(name: str, text: TextIO) -> Iterator[list[str]]:
+    size = count = 0
+    while block := text.read(BLOCK_CHARACTERS) + text.readline(MAX_LINE + 1):
         # Windows starts a file with a byte-order mark, and joining files leaves it mid-way.
-        yield line.removeprefix("\ufeff")
+        lines = StringIO(block.replace("\ufeff", "")).readlines()
+        if len(longest := max(lines, key=len, default="")) > MAX_LINE:
+            number = count + lines.index(longest) + 1
+            raise DataError(f"{name}, line {number}: over {MAX_LINE:,} characters; is it a table?")
+        size, count = size + len(block), count + len(lines)
+        check_size(name, count, MAX_ROWS, "lines")
+        check_size(name, size, MAX_BYTES, "characters")
+        yield lines
 
 
 def _separator(top: list[str], is_header: IsHeader) -> str:
@@ -92,23 +95,14 @@ def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[l
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _split(name: str, lines: Iterator[str], separator: str) -> Iterator[Rows]:
+def _split(name: str, blocks: Iterator[list[str]], separator: str) -> Iterator[Rows]:
     done = 0
-    while block := list(_take_block(lines)):
-        if any('"' in line for line in block):
-            rows, count = _split_quoted(name, block, lines, separator, done)
+    for block in blocks:
+        if '"' in "".join(block):
+            yield _split_quoted(name, block, blocks, separator, done)
         else:
-            rows, count = _split_plain(block, separator, done), len(block)
-        done += count
-        yield rows
-
-
-def _take_block(lines: Iterator[str]) -> Iterator[str]:
-    size = 0
-    for line in lines:
-        yield line
-        if (size := size + len(line)) > BLOCK_CHARACTERS:
-            return
+            yield _split_plain(block, separator, done)
+        done += len(block)
 
 
 def _split_plain(block: list[str], separator: str, done: int) -> Rows:
@@ -121,16 +115,18 @@ def _split_plain(block: list[str], separator: str, done: int) -> Rows:
 
 
 def _split_quoted(
-    name: str, block: list[str], rest: Iterator[str], separator: str, done: int
-) -> tuple[Rows, int]:
-    """A quoted cell may hold line breaks, so the block's last row may reach into `rest`."""
+    name: str, block: list[str], rest: Iterator[list[str]], separator: str, done: int
+) -> Rows:
+    """A quoted cell may hold line breaks. If one runs past its end, `block` grows from `rest`."""
     count = 0
 
     def counted() -> Iterator[str]:
         nonlocal count
-        for line in chain(block, rest):
+        while count < len(block):
             count += 1
-            yield line
+            yield block[count - 1]
+            if count == len(block):
+                block.extend(next(rest, []))
 
     reader = _reader(counted(), separator, strict=True)
     lines, cells = [], []
@@ -140,7 +136,7 @@ def _split_quoted(
             cells.append(next(reader))
         except csv.Error as error:
             raise DataError(f"{name}, line {lines[-1]}: a quote is misplaced ({error})") from None
-    return Rows.of(lines, cells), count
+    return Rows.of(lines, cells)
 
 
 def _find_header(top: list[list[str]], is_header: IsHeader) -> tuple[tuple[str, ...] | None, int]:

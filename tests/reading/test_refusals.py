@@ -54,6 +54,14 @@ def test_the_message_names_the_place_and_the_cause(text, message, save):
     assert "\n" not in str(refusal.value)
 
 
+@pytest.mark.parametrize("size", range(40, 60, 3))
+def test_line_numbers_hold_across_blocks_and_quoted_line_breaks(size, save, monkeypatch):
+    monkeypatch.setattr(rows, "BLOCK_CHARACTERS", size)
+    text = TOP + '"a\nb",1,2.5,60\n1,2,2.5,61\n\n' * 20 + "1,2,high,61"
+    with pytest.raises(DataError, match="line 83, column flow"):
+        read_table(save(text))
+
+
 @pytest.mark.parametrize("line", [1, 2, 24])
 def test_a_value_left_out_of_nasas_format_shifts_nothing(line, frame, save):
     lines = frame.to_csv(sep=" ", header=False, index=False).splitlines()
