@@ -107,7 +107,7 @@ def stream(
         while (unconfirmed or not ledger.done) and time.monotonic() - last_news < patience:
             count = min(ledger.room, link.window - unconfirmed)
             if rate:
-                count = min(count, int((time.monotonic() - start) * rate) + 1 - ledger.sent)
+                count = int(min(count, (time.monotonic() - start) * rate + 1 - ledger.sent))
             for _ in range(count):
                 engine, message = ledger.send()
                 link.publish(topics[engine], message)

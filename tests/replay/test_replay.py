@@ -16,6 +16,7 @@ from rulwatch_models.metrics import rmse
 from rulwatch_replay.ledger import WINDOW
 from rulwatch_replay.mosquitto import free_port
 from rulwatch_replay.simulate import pumps, turbofans
+from tests.broker import DEADLINE
 
 
 @pytest.fixture
@@ -137,6 +138,18 @@ def test_no_more_is_sent_than_a_default_broker_queues(invoke, broker, mute_daemo
     with pytest.raises(RulwatchError, match=r"got no prediction; .* no answer in 2 s"):
         invoke("replay", path, "--broker", broker.url, "--timeout", 2, "--fleet", "replay-a")
     assert len(subscriber.wait_for("plant/replay/+/replay-a", WINDOW)) == WINDOW < 1000
+
+
+def test_a_replay_outlasts_a_crash_of_the_daemon(rulwatch, broker, subscribe, fleet):
+    subscriber = subscribe(broker, "rul/+/+/prediction")
+    run = ("run", "--broker", broker.url, "--bundle", "lite", "--http", "off")
+    daemon = rulwatch.start(*run)
+    replay = rulwatch.start("replay", fleet.file, "--broker", broker.url, "--check", "--rate", 400)
+    subscriber.wait_for("#")
+    daemon.kill()
+    daemon.wait()
+    rulwatch.start(*run)
+    assert replay.wait(DEADLINE) == 0
 
 
 def test_a_missing_prediction_fails_the_command(rulwatch, broker, mute_daemon, fleet):
