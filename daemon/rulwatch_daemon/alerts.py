@@ -39,10 +39,8 @@ class Alerts:
             if (open_.severity, severity) == ("warning", "critical"):
                 self.change(engine, open_, detail, **fields)
             return
-        # Two episodes can begin at one cycle. Subscribers must not take the second for a repeat.
         id_ = f"{engine}/{engine.life}/{kind}/{onset}"
-        revision = self._journal.last_revision(engine, id_) + 1
-        opening = {"id": id_, "revision": revision, "kind": kind, "life": engine.life}
+        opening = {"id": id_, "kind": kind, "life": engine.life}
         self._publish(engine, opening | fields | {"detail": detail})
 
     def clear(self, engine: Engine, kind: AlertKind, detail: str, **fields: Any) -> None:
@@ -55,12 +53,17 @@ class Alerts:
 
     def change(self, engine: Engine, alert: Alert, detail: str, **fields: Any) -> None:
         """Publish the next revision of an open alert."""
-        fresh = {"revision": alert.revision + 1, "detail": detail, "by": None, "note": None}
+        fresh = {"detail": detail, "by": None, "note": None}
         self._publish(engine, dict(alert) | fresh | fields)
 
     def _publish(self, engine: Engine, fields: dict[str, Any]) -> None:
         names = {"fleet": engine.fleet, "engine": engine.name, "replay": engine.replayed}
-        alert = Alert.model_validate(fields | names | {"issued": self._journal.issued})
+        # Two episodes can begin at one cycle. Subscribers must not take the second for a repeat.
+        stamp = {
+            "revision": self._journal.last_revision(fields["id"]) + 1,
+            "issued": self._journal.issued,
+        }
+        alert = Alert.model_validate(fields | names | stamp)
         if alert.state == "cleared":
             del engine.alerts[alert.kind]
         else:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rulwatch_daemon.engines import Engine
-from rulwatch_daemon.parsing import Cycle
+from rulwatch_daemon.parsing import Arrival, Cycle
 from rulwatch_daemon.store import Store
 from rulwatch_models.arrays import Floats
 
@@ -51,7 +51,7 @@ class Archive:
         if self._layout is None:
             insert = "INSERT INTO layouts (channels) VALUES (?)"
             self._layout = self._store.execute(insert, (json.dumps(self._channels),)).lastrowid
-        received = cycle.held[0] if cycle.held else now
+        received = cycle.held.received if cycle.held else now
         self._store.execute(
             "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
             (
@@ -86,7 +86,7 @@ class Archive:
         ).fetchone()
         values = by_name(self._channels, stored.readings)
         source = {"cycle": stored.number, "time": stored.time, "values": values}
-        held = (received, stored.id)
+        held = Arrival(received, stored.id)
         return Cycle(source, stored.number, None, stored.time, stored.readings, unread, held=held)
 
     def _select(self, condition: str, parameters: tuple[int, ...]) -> list[Stored]:

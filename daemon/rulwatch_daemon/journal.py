@@ -69,13 +69,15 @@ class Journal:
             (engine.id, engine.life, self.now, kind, message),
         )
 
-    def last_revision(self, engine: Engine, alert_id: str) -> int:
-        """The highest revision ever published under this id, or 0."""
+    def last_revision(self, alert_id: str) -> int:
+        """The highest revision that may ever have been published under this id, or 0."""
         query = (
             "SELECT max(json_extract(message, '$.revision')) FROM events"
-            " WHERE engine = ? AND kind = 'alert' AND json_extract(message, '$.id') = ?"
+            " WHERE kind = 'alert' AND json_extract(message, '$.id') = ?"
         )
-        return self._store.value(query, engine.id, alert_id) or 0
+        return int(
+            max(self._store.value(query, alert_id) or 0, self._store.recall("revisions") or 0)
+        )
 
     def withdraw_prediction(self, engine: Engine) -> None:
         """Remove the retained prediction, which no longer describes the engine."""

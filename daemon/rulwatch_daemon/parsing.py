@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import nan
 from struct import Struct
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic_core import from_json, to_json
@@ -52,6 +52,14 @@ class UnusableError(Exception):
     keep: bool = True  # whether it might be usable later, and so belongs in quarantine
 
 
+class Arrival(NamedTuple):
+    """When a cycle first came. One that goes back into quarantine keeps its place."""
+
+    received: float
+    follows: int  # the id of the last cycle stored before it
+    place: int | None = None  # its id in quarantine
+
+
 @dataclass(slots=True)
 class Cycle:
     source: Any  # the JSON that it was read from
@@ -61,7 +69,7 @@ class Cycle:
     readings: bytes = b""  # float64 for each of the bundle's channels; empty if unreadable
     unread: str | None = None
     problem: UnusableError | None = None
-    held: tuple[float, int] | None = None  # out of quarantine: its `received` and `follows`
+    held: Arrival | None = None  # set when this is not its first time through
 
 
 def decode(payload: bytes) -> Any:

@@ -4,12 +4,16 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from rulwatch_daemon.errors import SettingsError
+from rulwatch_daemon.parsing import CycleMessage
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import Store
 from rulwatch_models.bundle import load_bundle
+from rulwatch_models.columns import ROLES, match_channel
 from rulwatch_models.low_rul import LowRulRule
 from rulwatch_models.manifest import Manifest
 from rulwatch_models.predictor import Predictor
+
+_ROLES = {*ROLES, *CycleMessage.model_fields}
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,12 @@ class Policy:
                 f"a threshold of {highest:g} would alert on every engine, because "
                 f"{bundle.label} predicts at most {manifest.cap:g} cycles; lower it"
             )
+        for name, target in settings.columns.items():
+            if target not in _ROLES and not match_channel(target, manifest.channels, {}):
+                raise SettingsError(
+                    f"columns maps {name!r} to {target!r}, which is no channel of {bundle.label}; "
+                    "`rulwatch bundle show` lists them"
+                )
         predictor = Predictor(
             bundle, confidence=settings.confidence, device=settings.device, passes=settings.passes
         )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pydantic_core import from_json, to_json
 
 from rulwatch_daemon.engines import Engine
-from rulwatch_daemon.parsing import Cycle, CycleReader
+from rulwatch_daemon.parsing import Arrival, Cycle, CycleReader
 from rulwatch_daemon.store import Store
 
 WILD, CONFLICT = "wild_cycle", "conflict"
@@ -47,10 +47,11 @@ class Quarantine:
                 return False
             if len(text) > MAX_HELD_BYTES:
                 return False
-        received, follows = cycle.held or (now, self._store.value("SELECT max(id) FROM cycles"))
+        last_stored = "SELECT coalesce(max(id), 0) FROM cycles"
+        received, follows, id_ = cycle.held or Arrival(now, self._store.value(last_stored))
         self._store.execute(
-            "INSERT INTO quarantine VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-            (engine.id, cycle.life, cycle.number, reason, received, follows or 0, text),
+            "INSERT INTO quarantine VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (id_, engine.id, cycle.life, cycle.number, reason, received, follows, text),
         )
         self._size += 1
         engine.may_hold_wild |= reason == WILD
@@ -58,10 +59,7 @@ class Quarantine:
 
     def held(self, engine: Engine) -> list[Held]:
         """All that is held for an engine, in order of arrival."""
-        query = (
-            "SELECT id, life, cycle, reason, follows FROM quarantine"
-            " WHERE engine = ? ORDER BY received, id"
-        )
+        query = "SELECT id, life, cycle, reason, follows FROM quarantine WHERE engine=? ORDER BY id"
         return [Held(*row) for row in self._store.execute(query, (engine.id,))]
 
     def wild(self, engine: Engine) -> list[tuple[int, int]]:
@@ -94,7 +92,7 @@ class Quarantine:
             "SELECT life, received, follows, message FROM quarantine WHERE id = ?", (id_,)
         ).fetchone()
         cycle = self._reader.read_one(from_json(text))
-        cycle.life, cycle.held = cycle.life or life, (received, follows)
+        cycle.life, cycle.held = cycle.life or life, Arrival(received, follows, id_)
         return cycle
 
     def release(self, ids: list[int]) -> list[Cycle]:

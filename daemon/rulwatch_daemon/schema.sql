@@ -36,7 +36,7 @@ CREATE TABLE alerts (
 
 -- Cycles that cannot be used yet, as they were sent, so that a new mapping can read them afresh.
 CREATE TABLE quarantine (
-    id       INTEGER PRIMARY KEY,
+    id       INTEGER PRIMARY KEY AUTOINCREMENT,
     engine   INTEGER NOT NULL,
     life     INTEGER,           -- once it is settled
     cycle    INTEGER,
@@ -59,6 +59,7 @@ CREATE INDEX outbox_alerts ON outbox (id) WHERE kind = 'alert';
 
 -- JSON values. `policy`: bundle, cap, sensors, confidence and thresholds in force (policy.py).
 -- `watch`: seconds spent online. `filters`: what the broker's session is subscribed to.
+-- `revisions`: after a restore, the number that alerts' revisions go on from.
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
 
 -- The record, which only grows -------------------------------------------------------------------
@@ -98,7 +99,8 @@ CREATE TABLE events (
     kind    TEXT NOT NULL,  -- alert, rejection or command
     message TEXT NOT NULL
 ) STRICT;
-CREATE INDEX events_by_engine ON events (engine, kind);
+CREATE INDEX events_by_engine ON events (engine);
+CREATE INDEX alerts_by_id ON events (json_extract(message, '$.id')) WHERE kind = 'alert';
 
 CREATE TABLE ended_lives (
     engine      INTEGER NOT NULL,

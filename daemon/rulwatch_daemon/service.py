@@ -4,6 +4,7 @@ It is one thread. Whatever arrives while a batch is being predicted waits in the
 the next batch, so a lone cycle waits for no timer, and a backlog is served in bulk.
 """
 
+import gc
 import signal
 import time
 from collections.abc import Callable
@@ -46,6 +47,8 @@ def serve(load_settings: Callable[[], Settings]) -> None:
             device=policy.predictor.device,
             state=str(settings.state),
         )
+        # A batch makes thousands of short-lived objects, and hardly any reference loops.
+        gc.set_threshold(50_000)
         # Ready does not wait for the broker, which may well start after us.
         systemd.notify("READY=1")
         service = Service(store, policy)

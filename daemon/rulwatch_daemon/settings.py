@@ -24,6 +24,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 
 from rulwatch_daemon.errors import SettingsError, first_problem
 from rulwatch_daemon.topics import NAME_RULE, Topics, is_name
+from rulwatch_models.bundle import SHIPPED
 from rulwatch_models.columns import parse_columns
 
 # SIGHUP applies these. The rest shape the connection or the process, and need a restart.
@@ -128,6 +129,8 @@ class Settings(BaseSettings):
             raise ValueError("broker: the port cannot be 0")
         if self.broker.scheme == "mqtt" and (self.ca_file or self.cert_file):
             raise ValueError("broker: certificates are set, so the URL must begin mqtts://")
+        if self.password_file and not self.username:
+            raise ValueError("there is a password, so username must be set too")
         if self.key_file and not self.cert_file:
             raise ValueError("key_file is set, so cert_file must be too")
         self.topics.check()
@@ -161,11 +164,13 @@ def _read(config: Path) -> dict[str, Any]:
         values = tomllib.loads(config.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise SettingsError(f"cannot read the configuration {config}: {error}") from None
+    shipped = [folder.name for folder in SHIPPED.iterdir()]
     # A path in the file means the same wherever the daemon is started.
     for key, value in values.items():
         if key not in Settings.model_fields:
             raise SettingsError(f"{config}: unknown key {key!r}; see docs/configuration.md")
-        is_path = key == "state" or key.endswith("_file") or (key == "bundle" and "/" in str(value))
+        is_folder = key == "state" or (key == "bundle" and value not in shipped)
+        is_path = is_folder or key.endswith("_file")
         if is_path and isinstance(value, str):
             values[key] = str(config.parent / Path(value).expanduser())
     return values

@@ -13,6 +13,7 @@ NAME_RULE = "1 to 128 characters, with no /, +, # or control character"
 # Besides the wildcards, these are the code points for which a broker drops the connection.
 _NONCHARACTERS = "".join(rf"\U{plane:04x}fffe\U{plane:04x}ffff" for plane in range(17))
 _NAME = re.compile(rf"[^/+#\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef{_NONCHARACTERS}]{{1,128}}")
+_HOLES = {"{fleet}": "(?P<fleet>[^/]*)", "{engine}": "(?P<engine>[^/]*)", "+": "[^/]*"}
 
 
 def is_name(text: str) -> bool:
@@ -77,7 +78,7 @@ class Topics:
         if not all(map(is_name, self.prefix.split("/"))) or self.prefix.startswith("$"):
             raise ValueError(f"prefix: each level is {NAME_RULE}, and none starts with $")
         levels = self.cycle_template.split("/")
-        fixed = [level for level in levels if level not in ("{fleet}", "{engine}", "+", "")]
+        fixed = [level for level in levels if level and level not in _HOLES]
         if not all(is_name(level) and "{" not in level for level in fixed):
             raise ValueError("cycle_topic: {fleet}, {engine} and + must each fill a whole level")
         if levels[0].startswith("$"):
@@ -87,8 +88,8 @@ class Topics:
         if "{fleet}" not in levels and len(self.fleets) != 1:
             raise ValueError("cycle_topic has no {fleet}, so `fleets` must name exactly one")
         leaves = ("prediction", "rejected", "command", "response", "alert/low_rul")
-        ours = [self.of_engine("f", "e", leaf) for leaf in leaves] + [self.of_daemon("status")]
-        if any(map(self._cycle_pattern.fullmatch, ours)):
+        ours = [self.of_engine("+", "+", leaf) for leaf in leaves] + [self.of_daemon("status")]
+        if any(_overlap(levels, topic.split("/")) for topic in ours):
             raise ValueError("cycle_topic also matches the daemon's own topics; change the prefix")
 
     @cached_property
@@ -104,6 +105,13 @@ class Topics:
         return _pattern(self.of_engine("+", "+", "alert/+"))
 
 
+def _overlap(template: list[str], filter_: list[str]) -> bool:
+    return len(template) == len(filter_) and all(
+        ours in (theirs, "+") or theirs in _HOLES
+        for theirs, ours in zip(template, filter_, strict=True)
+    )
+
+
 def _pattern(template: str) -> re.Pattern[str]:
-    holes = {"{fleet}": "(?P<fleet>[^/]*)", "{engine}": "(?P<engine>[^/]*)", "+": "[^/]*"}
-    return re.compile("/".join(holes.get(level, re.escape(level)) for level in template.split("/")))
+    levels = template.split("/")
+    return re.compile("/".join(_HOLES.get(level, re.escape(level)) for level in levels))

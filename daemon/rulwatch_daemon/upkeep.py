@@ -8,6 +8,8 @@ from pathlib import Path
 from rulwatch_daemon.errors import StoreError
 from rulwatch_daemon.store import FILE_NAME, Store, open_store, read_file, read_store
 
+REVISIONS_SKIPPED = 1000
+
 
 def backup(state: Path, target: Path) -> None:
     """Copy the store as it is at one moment, whether or not a daemon is writing to it."""
@@ -27,6 +29,9 @@ def restore(source: Path, state: Path) -> None:
         check_integrity(store)
         state.mkdir(parents=True, exist_ok=True)
         _copy(store, state / FILE_NAME)
+    # Subscribers saw revisions that the backup lacks, and would drop new ones of those numbers.
+    with open_store(state) as store, store.transaction():
+        store.remember("revisions", (store.recall("revisions") or 0) + REVISIONS_SKIPPED)
 
 
 def check_integrity(store: Store) -> None:

@@ -172,6 +172,19 @@ def test_two_engines_can_swap_names(bench):
     assert bench.reasons("north/a") == []
 
 
+def test_engines_that_held_one_name_in_turn_never_share_an_alerts_id_and_revision(bench):
+    for other in ("north/a", "north/b"):
+        bench.send(b"x", b"x", b"x")
+        bench.obey("move", to=other)
+        bench.obey("overhaul")
+        bench.send(b"x", b"x", b"x")
+        bench.obey("move", to=other + "2")
+        bench.obey("move", other, to="north/17")
+        bench.obey("overhaul")
+    alerts = [body for topic, body, _ in bench.published if body and "/alert/" in topic]
+    assert len({(alert["id"], alert["revision"]) for alert in alerts}) == len(alerts)
+
+
 def test_cycles_that_came_under_the_new_name_first_are_merged_only_when_asked(bench):
     bench.send(life()[:20])
     bench.send(life()[20:25], engine="south/3")

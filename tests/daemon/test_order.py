@@ -8,7 +8,7 @@ import pytest
 from rulwatch_daemon import forecast, quarantine
 from rulwatch_daemon.messages import Prediction
 from rulwatch_models.ordering import wild_cycles
-from tests.daemon.bench import TOLERANCE, bounds, changed, life, message, shifted
+from tests.daemon.bench import TOLERANCE, bounds, changed, life, message, named, shifted
 
 
 def test_each_cycle_gets_the_prediction_that_predict_gives(bench):
@@ -89,6 +89,14 @@ def test_the_same_number_with_other_readings_is_held_once(bench):
     assert (rejection["reason"], rejection["cycle"], rejection["held"]) == ("conflict", 5, True)
     assert "rulwatch amend north/17 --cycle 5 --held" in rejection["remedy"]
     bench.assert_follows(cycles)
+
+
+def test_of_two_held_versions_of_a_cycle_the_first_to_arrive_wins(bench):
+    cycles = life()[:3] + life()[150:151]
+    bench.send(*cycles, changed(cycles[-1], T50=1425.0))
+    bench.obey("reprocess")
+    bench.obey("reprocess", trust=True)
+    assert bench.history("cycle")[-1].content["values"] == named(cycles[-1])
 
 
 def test_the_quarantine_is_bounded_and_says_when_it_is_full(bench, monkeypatch):

@@ -161,6 +161,18 @@ def test_backup_and_restore_overwrite_nothing_and_refuse_damage(bench, on_store,
     assert not (tmp_path / "new").exists()
 
 
+def test_an_escalation_after_a_restore_is_not_mistaken_for_a_repeat(bench, on_store, cli, tmp_path):
+    bench.send(life()[: bench.until_warning(life())])
+    on_store("backup", tmp_path / "copy.db")
+    bench.obey("ack", revision=1)
+    cli("restore", tmp_path / "copy.db", "--state", tmp_path / "new")
+    bench.restart(state=tmp_path / "new")
+    bench.send(life())
+    _, acknowledged, escalated = bench.on("alert/low_rul")
+    assert (escalated["id"], escalated["severity"]) == (acknowledged["id"], "critical")
+    assert escalated["revision"] > acknowledged["revision"]
+
+
 def test_prune_drops_only_the_cycles_and_predictions_of_ended_lives(bench, on_store):
     bench.send(life())
     bench.obey("overhaul")

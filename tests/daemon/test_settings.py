@@ -1,0 +1,101 @@
+"""Where settings come from, how mistakes are reported, and that the manual keeps up."""
+
+import re
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from rulwatch_daemon import messages
+from rulwatch_daemon.errors import SettingsError
+from rulwatch_daemon.policy import Policy
+from rulwatch_daemon.settings import RELOADABLE, Settings, load_settings
+from rulwatch_models.errors import RulwatchError
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text: str, **flags) -> Settings:
+        (tmp_path / "rulwatch.toml").write_text(text)
+        return load_settings(tmp_path / "rulwatch.toml", **flags)
+
+    return load
+
+
+def test_a_flag_beats_the_environment_which_beats_the_file(load, monkeypatch):
+    monkeypatch.setenv("RULWATCH_THRESHOLD", "41")
+    monkeypatch.setenv("RULWATCH_CRITICAL", "11")
+    monkeypatch.setenv("RULWATCH_FLEETS", "north, 007")
+    settings = load("threshold = 40\ncritical = 10\nconfidence = 0.8", threshold=42, critical=None)
+    assert (settings.threshold, settings.critical, settings.confidence) == (42, 11, 0.8)
+    assert settings.fleets == ("north", "007")
+
+
+def test_paths_in_the_file_start_from_its_folder(load, tmp_path):
+    settings = load('state = "store"\nbundle = "mine"')
+    assert (settings.state, settings.bundle) == (tmp_path / "store", str(tmp_path / "mine"))
+    assert load('bundle = "lite"').bundle == "lite"
+
+
+def test_a_configured_site_must_name_its_bundle(load):
+    with pytest.raises(SettingsError, match="names no bundle"):
+        load("", needs_bundle=True)
+    assert load("", needs_bundle=True, bundle="lite").bundle == "lite"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("treshold = 30", "unknown key 'treshold'"),
+        ("[thresholds.north]\ntreshold = 30", "thresholds.north.treshold: unknown key"),
+        ("threshold = ", "cannot read"),
+        ("threshold = nan", "threshold"),
+        ("confidence = 90", "confidence"),
+        ('broker = "broker.invalid:1883"', "mqtt"),
+        ('broker = "mqtt://ada:hunter2@broker.invalid"', "password_file"),
+        ('ca_file = "rulwatch.toml"', "mqtts://"),
+        ('password_file = "nowhere"', "password_file"),
+        ('password_file = "rulwatch.toml"', "username"),
+        ('http = "8750"', "HOST:PORT"),
+        ('fleets = ["a/b"]', "fleets"),
+        ('prefix = "rul/#"', "prefix"),
+        ('cycle_topic = "plant/{fleet}/data"', "{engine}"),
+        ('cycle_topic = "plant/e{engine}"', "whole level"),
+        ('cycle_topic = "plant/{engine}"', "exactly one"),
+        ('cycle_topic = "rul/{fleet}/{engine}/+"', "own topics"),
+        ('cycle_topic = "{engine}/north/+/prediction"\nfleets = ["a"]', "own topics"),
+        ('cycle_topic = "$share/g/{fleet}/{engine}"', "scatter"),
+        ('bundle = "lite"\nthreshold = 500', "every engine"),
+        ('bundle = "lite"\ncolumns = {EGT = "T99"}', "'T99'"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_it(load, text, cause):
+    with pytest.raises(RulwatchError, match=re.escape(cause)) as caught:
+        Policy.load(load(text))
+    assert "\n" not in str(caught.value)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_the_configuration_reference_matches_the_code():
+    page = (DOCS / "configuration.md").read_text()
+    rows = re.findall(r"(?m)^\| `(\w+)` \| (.*?) \| (reload|restart) \|", page)
+    assert sorted(key for key, _, _ in rows) == sorted(Settings.model_fields)
+    assert {key for key, _, when in rows if when == "reload"} == set(RELOADABLE)
+    for key, default, _ in rows:
+        field = Settings.model_fields[key]
+        if field.default_factory is None:
+            assert default == (f"`{field.default}`" if field.default else "none"), key
+
+
+def test_the_references_example_is_a_valid_configuration(load):
+    for example in re.findall(r"(?s)```toml\n(.*?)```", (DOCS / "configuration.md").read_text()):
+        assert load(example).model_fields_set
+
+
+def test_the_message_reference_names_every_field():
+    page = (DOCS / "messages.md").read_text()
+    published = (messages.Prediction, messages.Alert, messages.Rejection, messages.Response)
+    for model in (*published, messages.Status, *get_args(messages.Command)):
+        assert not [name for name in model.model_fields if not re.search(f'[`"]{name}[`"]', page)]
