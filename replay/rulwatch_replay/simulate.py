@@ -104,11 +104,12 @@ def _fleet(
 ) -> Table:
     engines = np.repeat(np.arange(len(lives)), lives)
     cycles = np.arange(1, len(engines) + 1) - (lives.cumsum() - lives)[engines]
-    steepness = random.lognormal(np.log(4.1), 0.15, len(lives))[engines]
-    wear = np.expm1(steepness * cycles / lives[engines]) / np.expm1(steepness)
     # Both have mean 0 and deviation 1. They are bounded, and the second is skewed, as in NASA's.
     build = random.uniform(-(3**0.5), 3**0.5, len(lives))[engines]
     failure = random.triangular(-(2**0.5), -(2**0.5), 8**0.5, len(lives))[engines]
+    # The way in which an engine fails largely decides how late and how steeply it does.
+    steepness = np.exp(0.14 * failure) * random.lognormal(np.log(4.1), 0.04, len(lives))[engines]
+    wear = np.expm1(steepness * cycles / lives[engines]) / np.expm1(steepness)
 
     def read(sensor: Sensor) -> Floats:
         new = sensor.new + sensor.new_spread * build
