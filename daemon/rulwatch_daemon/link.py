@@ -172,7 +172,7 @@ class Link:
             raise BrokerError(f"cannot reach {url}: {error}; is the broker running?") from error
         if not self.wait(lambda: self._accepted):
             self.close()
-            raise BrokerError(f"{url} does not answer; is it an MQTT broker?")
+            raise BrokerError(f'{url} does not answer; if it is a broker, try mqtt_version "3.1.1"')
 
     def _on_connect(
         self,

@@ -21,7 +21,6 @@ from rulwatch_daemon.policy import Policy
 from rulwatch_daemon.settings import RELOADABLE, Settings
 from rulwatch_daemon.store import Store, open_store
 from rulwatch_daemon.web.process import web_page
-from rulwatch_models.errors import RulwatchError
 
 # All in seconds.
 NAP = 0.2  # the longest wait, which is how soon a signal is noticed
@@ -108,7 +107,7 @@ class Service:
             new = load_settings()
             settings = old.model_copy(update={key: getattr(new, key) for key in RELOADABLE})
             self._monitor = Monitor(self._store, Policy.load(settings))
-        except (RulwatchError, OSError) as error:
+        except Exception as error:  # whatever is wrong with the new one, the old one works
             log.error("reload failed, so the old settings stay", reason=str(error))
         else:
             self._next_chores = 0

@@ -55,6 +55,8 @@ class Store:
 @contextmanager
 def open_store(state: Path) -> Iterator[Store]:
     """Open the store in the folder `state` as its only writer, creating it if need be."""
+    if state.is_file():
+        raise StoreError(f"{state} is a file; --state names the folder that holds the store")
     state.mkdir(parents=True, exist_ok=True)
     # The kernel drops this lock with the process, so a crash leaves nothing to clean up.
     with (state / "lock").open("a") as lock:

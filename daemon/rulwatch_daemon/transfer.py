@@ -51,9 +51,9 @@ def import_table(monitor: Monitor, table: Table, fleet: str) -> Imported:
         with store.transaction():
             # The past stays on record, and subscribers need only hear where each engine stands.
             store.execute(
-                "DELETE FROM outbox WHERE id > ? AND kind = 'prediction'"
-                " AND id NOT IN (SELECT max(id) FROM outbox WHERE retain GROUP BY topic)",
-                (before,),
+                "DELETE FROM outbox WHERE id > :before AND kind = 'prediction' AND id NOT IN"
+                " (SELECT max(id) FROM outbox WHERE id > :before AND retain GROUP BY topic)",
+                {"before": before},
             )
     return imported
 

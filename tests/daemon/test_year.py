@@ -89,8 +89,10 @@ def test_after_each_step_the_prediction_is_that_of_the_corrected_history(
     client.wait_for("rul/south/3/alert/low_rul", state="cleared")
     check("south/3", second[:10], life=2)
     do("park", "south/3")
-    for name in others.names:
-        do("retire", f"west/{name}", "--failed")
+    do("retire", f"west/{others.names[0]}", "--failed")
+    for name in others.names[1:]:
+        client.publish(f"rul/west/{name}/command", {"id": "1", "action": "retire", "failed": True})
+    client.wait_for("rul/west/+/response", len(others.names), ok=True)
 
     # The disk dies after a backup, and the gateway sends again what came since.
     do("backup", tmp_path / "backup.db")

@@ -1,6 +1,8 @@
 """The commands about one engine. Each goes to the daemon over MQTT, and waits for its response."""
 
 import getpass
+from collections.abc import Callable
+from inspect import Signature, signature
 from typing import Annotated, Any, Literal
 
 import typer
@@ -10,20 +12,48 @@ from rulwatch.options import BrokerOption
 from rulwatch_models.errors import RulwatchError
 
 app = typer.Typer()
-PANEL = "Tell the daemon about an engine"
 
 EngineArgument = Annotated[str, typer.Argument(metavar="FLEET/ENGINE", help="The engine.")]
-By = Annotated[str | None, typer.Option(metavar="NAME", help="Who, if not your login name.")]
-Note = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the record.")]
-Id = Annotated[
-    str | None, typer.Option("--id", metavar="ID", help="Makes it safe to send a second time.")
-]
-Wait = Annotated[float, typer.Option(metavar="SECONDS", min=0, help="For the daemon's response.")]
 Failed = Annotated[bool, typer.Option("--failed", help="The life ended in failure.")]
-WAIT = 30
 
 
-@app.command(rich_help_panel=PANEL)
+def _send(
+    action: str,
+    engine: str,
+    *,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who, if not your login.")] = None,
+    note: Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the record.")] = None,
+    id: Annotated[str | None, typer.Option(help="Makes it safe to send a second time.")] = None,
+    wait: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="For the response.")] = 30,
+    config: ConfigOption = None,
+    broker: BrokerOption = None,
+    **fields: Any,
+) -> None:
+    from rulwatch_daemon.remote import send_command
+    from rulwatch_daemon.settings import load_settings
+
+    fields |= {"action": action, "id": id, "by": by or getpass.getuser(), "note": note}
+    if fields.get("values"):
+        fields["values"] = dict(map(_reading, fields["values"]))
+    given = {key: value for key, value in fields.items() if value is not None}
+    typer.echo(send_command(load_settings(config, broker=broker), engine, given, wait))
+
+
+def sent_to_daemon(declaration: Callable[..., None]) -> None:
+    """Make a command whose own options are the fields of its message, and add those of `_send`."""
+
+    def command(**options: Any) -> None:
+        _send(declaration.__name__, **options)
+
+    shared = [one for one in signature(_send).parameters.values() if one.kind is one.KEYWORD_ONLY]
+    parameters = [*signature(declaration).parameters.values(), *shared]
+    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {one.name: one.annotation for one in parameters}
+    panel = "Tell the daemon about an engine"
+    app.command(declaration.__name__, help=declaration.__doc__, rich_help_panel=panel)(command)
+
+
+@sent_to_daemon
 def ack(
     engine: EngineArgument,
     kind: Annotated[
@@ -32,84 +62,47 @@ def ack(
     revision: Annotated[
         int | None, typer.Option(metavar="N", help="The one you saw, if not the broker's newest.")
     ] = None,
-    by: By = None,
-    note: Note = None,
-    id: Id = None,
-    wait: Wait = WAIT,
-    config: ConfigOption = None,
-    broker: BrokerOption = None,
 ) -> None:
     """Acknowledge an alert."""
-    _send("ack", locals())
 
 
-@app.command(rich_help_panel=PANEL)
+@sent_to_daemon
 def overhaul(
     engine: EngineArgument,
     at_cycle: Annotated[
         int, typer.Option(metavar="N", help="The new life's first cycle, if the counter runs on.")
     ] = 1,
     failed: Failed = False,
-    by: By = None,
-    note: Note = None,
-    id: Id = None,
-    wait: Wait = WAIT,
-    config: ConfigOption = None,
-    broker: BrokerOption = None,
 ) -> None:
     """Start a new life for an engine, and keep the old one."""
-    _send("overhaul", locals())
 
 
-@app.command(rich_help_panel=PANEL)
+@sent_to_daemon
 def retire(
     engine: EngineArgument,
     failed: Failed = False,
     undo: Annotated[bool, typer.Option("--undo", help="Take a retirement back.")] = False,
-    by: By = None,
-    note: Note = None,
-    id: Id = None,
-    wait: Wait = WAIT,
-    config: ConfigOption = None,
-    broker: BrokerOption = None,
 ) -> None:
     """End an engine's life, and stop watching it."""
-    _send("retire", locals())
 
 
-@app.command(rich_help_panel=PANEL)
-def park(
-    engine: EngineArgument,
-    by: By = None,
-    note: Note = None,
-    id: Id = None,
-    wait: Wait = WAIT,
-    config: ConfigOption = None,
-    broker: BrokerOption = None,
-) -> None:
+@sent_to_daemon
+def park(engine: EngineArgument) -> None:
     """Raise no silent alert for an engine in storage, until it next reports."""
-    _send("park", locals())
 
 
-@app.command(rich_help_panel=PANEL)
+@sent_to_daemon
 def move(
     engine: EngineArgument,
     to: Annotated[str, typer.Argument(metavar="FLEET/ENGINE", help="Its new fleet and name.")],
     merge: Annotated[
         bool, typer.Option("--merge", help="Cycles already under the new name are this engine's.")
     ] = False,
-    by: By = None,
-    note: Note = None,
-    id: Id = None,
-    wait: Wait = WAIT,
-    config: ConfigOption = None,
-    broker: BrokerOption = None,
 ) -> None:
     """Take an engine, with its life and open alerts, to another fleet or name."""
-    _send("move", locals())
 
 
-@app.command(rich_help_panel=PANEL)
+@sent_to_daemon
 def amend(
     engine: EngineArgument,
     cycle: Annotated[int, typer.Option(metavar="N", help="The cycle to correct.")],
@@ -122,45 +115,19 @@ def amend(
         bool, typer.Option("--held", help="Take the readings that are held in quarantine.")
     ] = False,
     life: Annotated[int | None, typer.Option(metavar="N", help="If not the current one.")] = None,
-    by: By = None,
-    note: Note = None,
-    id: Id = None,
-    wait: Wait = WAIT,
-    config: ConfigOption = None,
-    broker: BrokerOption = None,
 ) -> None:
     """Correct or void a stored cycle. The original stays on record."""
-    _send("amend", locals() | {"values": dict(map(_reading, values)) if values else None})
 
 
-@app.command(rich_help_panel=PANEL)
+@sent_to_daemon
 def reprocess(
     engine: EngineArgument,
     trust: Annotated[bool, typer.Option("--trust", help="Believe wild cycle numbers.")] = False,
     discard: Annotated[
         bool, typer.Option("--discard", help="Throw away what still cannot be used.")
     ] = False,
-    by: By = None,
-    note: Note = None,
-    id: Id = None,
-    wait: Wait = WAIT,
-    config: ConfigOption = None,
-    broker: BrokerOption = None,
 ) -> None:
     """Try an engine's quarantine again, after a fix of the bundle or the column map."""
-    _send("reprocess", locals())
-
-
-def _send(action: str, options: dict[str, Any]) -> None:
-    """Each option that is not about reaching the daemon is the command's field of that name."""
-    from rulwatch_daemon.remote import send_command
-    from rulwatch_daemon.settings import load_settings
-
-    fields = {key: value for key, value in options.items() if value is not None}
-    settings = load_settings(fields.pop("config", None), broker=fields.pop("broker", None))
-    engine, wait = fields.pop("engine"), fields.pop("wait")
-    fields |= {"action": action, "by": fields.get("by") or getpass.getuser()}
-    typer.echo(send_command(settings, engine, fields, wait))
 
 
 def _reading(assignment: str) -> tuple[str, float | None]:
