@@ -1,6 +1,7 @@
 import io
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -105,3 +106,11 @@ def test_help_imports_no_numerical_library():
     imported = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "pandas", "onnxruntime", "torch", "pyarrow"}
+
+
+def test_the_example_in_the_docs_runs(fleet, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    fleet.to_csv(tmp_path / "fleet.csv", index=False)
+    example = page.split("```python")[1].split("```")[0]
+    printed = subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path, text=True)
+    assert float(printed.splitlines()[-1].split()[0]) < 15  # the engine has just failed
