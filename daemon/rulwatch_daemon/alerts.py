@@ -1,7 +1,7 @@
 """The life cycle of alerts: raised, escalated, acknowledged, cleared."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from rulwatch_daemon.engines import Engine
 from rulwatch_daemon.journal import Journal
@@ -10,12 +10,23 @@ from rulwatch_daemon.policy import Policy
 from rulwatch_models.low_rul import CLEAR_CYCLES, LowRul, Severity
 
 STRIKES = 3  # so many cycles rejected in a row mean that the monitor has gone blind
+RECENT = 10  # if half of so many cycles told nothing new, it sees poorly
 
-# A prediction, and a way to get the sensors that drifted most. Few predictions need it.
-Finding = tuple[Prediction, Callable[[], Sequence[tuple[str, float]]]]
+# A cycle is the next of its life, or comes after later ones, or is the newest predicted again.
+Role = Literal["next", "late", "revised"]
+
+
+class Finding(NamedTuple):
+    """A prediction for the rules to judge."""
+
+    prediction: Prediction
+    role: Role
+    evidence: Callable[[], Sequence[tuple[str, float]]]  # lazy, since few predictions need it
 
 
 class Alerts:
+    """An engine has at most one open alert of each kind, kept in `Engine.alerts`."""
+
     def __init__(self, journal: Journal, policy: Policy) -> None:
         self._journal = journal
         self._policy = policy
@@ -27,7 +38,28 @@ class Alerts:
         raises no alert that is already over.
         """
         self._judge_life(engine, findings)
-        self._judge_sensors(engine, findings[-1][0])
+        if findings[-1].role != "late":
+            self._judge_data(engine, findings[-1].prediction)
+
+    def count_good_cycles(self, engine: Engine, count: int) -> None:
+        engine.strikes = 0
+        engine.troubles = (engine.troubles << min(count, RECENT)) % 2**RECENT
+
+    def count_trouble(self, engine: Engine, detail: str) -> None:
+        """Note a cycle that told nothing new about the engine, and warn if such are common."""
+        engine.troubles = (engine.troubles << 1 | 1) % 2**RECENT
+        if engine.troubles.bit_count() >= RECENT / 2:
+            self.raise_(engine, "data_quality", "warning", detail)
+
+    def count_strike(self, engine: Engine, detail: str) -> bool:
+        """Note a cycle that gave no prediction. Return whether the monitor now says it is blind."""
+        engine.strikes += 1
+        if engine.watched and engine.strikes < STRIKES:
+            self.count_trouble(engine, detail)
+            return False
+        engine.troubles = 0  # this alert ends with the next good cycle, and leaves no warning
+        self.raise_(engine, "data_quality", "critical", detail)
+        return True
 
     def raise_(
         self, engine: Engine, kind: AlertKind, severity: Severity, detail: str, **fields: Any
@@ -76,10 +108,10 @@ class Alerts:
         standing = LowRul(open_.severity if open_ else None, engine.calm_cycles)
         onset, cause = 0, None
         for finding in findings:
-            prediction = finding[0]
+            prediction = finding.prediction
             after = rule.step(standing, prediction.lower)
-            if prediction.revised and (after.calm_cycles or not after.severity):
-                continue  # a second look at a cycle is not one more calm cycle
+            if finding.role != "next" and (after.calm_cycles or not after.severity):
+                continue  # a look back can raise an alert, but is not one more calm cycle
             if open_ and not after.severity:
                 if self._is_unseen_from_old_policy(open_, rule.threshold):
                     continue
@@ -95,7 +127,7 @@ class Alerts:
         if cause and standing.severity and not (open_ and open_.severity == standing.severity):
             limit = min(rule.critical, rule.threshold)
             limit = limit if standing.severity == "critical" else rule.threshold
-            detail = f"the lower bound, {cause[0].lower:g} cycles, is below {limit:g}"
+            detail = f"the lower bound, {cause.prediction.lower:g} cycles, is below {limit:g}"
             figures = _figures(cause, rule.threshold)
             self.raise_(engine, "low_rul", standing.severity, detail, onset=onset, **figures)
 
@@ -106,10 +138,11 @@ class Alerts:
             alert.state == "raised" and (alert.bundle, alert.confidence, alert.threshold) != today
         )
 
-    def _judge_sensors(self, engine: Engine, newest: Prediction) -> None:
+    def _judge_data(self, engine: Engine, newest: Prediction) -> None:
         open_ = engine.alerts.get("data_quality")
         stuck = "stuck_sensor" in newest.flags
-        if open_ and engine.strikes < STRIKES and (open_.severity == "critical" or not stuck):
+        sound = not (stuck or engine.troubles)
+        if open_ and engine.strikes < STRIKES and (open_.severity == "critical" or sound):
             self.clear(engine, "data_quality", "cycles are usable again", cycle=newest.cycle)
         if stuck:
             detail = "a sensor keeps repeating one reading, so predictions may be off"
@@ -119,7 +152,7 @@ class Alerts:
 
 
 def _figures(finding: Finding, threshold: float) -> dict[str, Any]:
-    prediction, evidence = finding
+    prediction, _, evidence = finding
     return prediction.model_dump(include={"cycle", "rul", "lower", "confidence", "bundle"}) | {
         "threshold": threshold,
         "evidence": [{"sensor": sensor, "drift": drift} for sensor, drift in evidence()],

@@ -78,6 +78,23 @@ class Archive:
         ).fetchone()
         return earliest, newest
 
+    def reaches_back(self, engine: int, life: int, number: int) -> bool:
+        """Whether a life has a cycle of this number or a lower one."""
+        query = (
+            "SELECT 1 FROM cycles WHERE engine = ? AND life = ? AND cycle <= ?"
+            " AND superseded IS NULL LIMIT 1"
+        )
+        return bool(self._store.value(query, engine, life, number))
+
+    def next_after(self, engine: int, life: int, number: int) -> int | None:
+        """The lowest cycle number of a life that is above this one."""
+        query = (
+            "SELECT min(cycle) FROM cycles WHERE engine = ? AND life = ? AND cycle > ?"
+            " AND superseded IS NULL"
+        )
+        following: int | None = self._store.value(query, engine, life, number)
+        return following
+
     def supersede(self, stored: Stored, now: float) -> Cycle:
         """Take a cycle out of its life, and give it back as if it had just left quarantine."""
         received, unread = self._store.execute(

@@ -15,7 +15,7 @@ REPLAYED = f"fleet GLOB '{REPLAY_PREFIX}*'"
 
 _CHANGING = (
     *("status", "moved_to", "life", "first_cycle", "earliest", "newest"),
-    *("heard", "heard_watch", "strikes", "calm_cycles"),
+    *("heard", "heard_watch", "strikes", "troubles", "calm_cycles"),
 )
 _SELECT = f"SELECT id, fleet, name, {', '.join(_CHANGING)} FROM engines WHERE fleet=? AND name=?"
 _UPDATE = f"UPDATE engines SET {' = ?, '.join(_CHANGING)} = ? WHERE id = ?"
@@ -37,6 +37,7 @@ class Engine:
     heard: float
     heard_watch: float
     strikes: int
+    troubles: int
     calm_cycles: int
     alerts: dict[AlertKind, Alert] = field(default_factory=dict)  # the open ones
     summary: Life | None = None  # window and life summary; None until rebuilt from the cycles
@@ -74,6 +75,8 @@ class Engines:
         return engine
 
     def where(self, condition: str, *parameters: object, limit: int) -> list[Engine]:
+        """The engines that meet an SQL condition now, with this transaction's changes."""
+        self._write()
         query = f"SELECT fleet, name FROM engines WHERE {condition} LIMIT {limit}"
         names = self._store.execute(query, parameters).fetchall()
         return [engine for fleet, name in names if (engine := self.find(fleet, name))]

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rulwatch_daemon import metrics
-from rulwatch_daemon.alerts import Alerts, Finding
-from rulwatch_daemon.archive import Archive, stack
+from rulwatch_daemon.alerts import Alerts, Finding, Role
+from rulwatch_daemon.archive import Archive, Stored, stack
 from rulwatch_daemon.engines import Engine
 from rulwatch_daemon.journal import Journal
 from rulwatch_daemon.messages import Prediction
@@ -16,6 +16,8 @@ from rulwatch_daemon.parsing import Cycle
 from rulwatch_daemon.policy import Policy
 from rulwatch_daemon.store import Store
 from rulwatch_models.life import NEW_LIFE, Life
+from rulwatch_models.low_rul import CLEAR_CYCLES
+from rulwatch_models.ordering import longest_step
 from rulwatch_models.predictor import Predictions
 
 # These bound the memory and the time of one call.
@@ -28,7 +30,8 @@ class Ask(NamedTuple):
 
     cycle: int
     time: str | None
-    role: Literal["next", "late", "revised"]
+    role: Role
+    is_over: bool = False  # whether an alert at this cycle could have cleared since
 
 
 @dataclass
@@ -148,9 +151,20 @@ class Forecaster:
         if asks:
             self._waiting.begin(engine, NEW_LIFE)
             for index, row in enumerate(life):
+                ask = asks.get(row.number)
                 if index not in refused:
-                    self._waiting.add(engine, row.number, row.readings, wanted=row.number in asks)
+                    self._waiting.add(engine, row.number, row.readings, wanted=bool(ask))
+                if ask and ask.role == "late":
+                    asks[row.number] = ask._replace(is_over=self._is_outlived(life, index))
             self._waiting.messages.append((engine, list(asks.values())))
+
+    def _is_outlived(self, life: list[Stored], index: int) -> bool:
+        """Whether enough cycles follow this one to clear an alert that it raised.
+
+        They must follow closely. Far ahead, they may be healthy readings under garbled numbers.
+        """
+        step, last = longest_step(self._policy.manifest), index + CLEAR_CYCLES
+        return last < len(life) and life[last].number - life[index].number <= step
 
     def _publish(self, messages: list[tuple[Engine, list[Ask]]], results: Predictions) -> None:
         shared = {
@@ -181,11 +195,10 @@ class Forecaster:
                     models={name: _interval(*bounds[row]) for name, bounds in models.items()},
                     **shared,
                 )
-                if ask.role == "late":
-                    self._journal.prediction(engine, prediction, None)
-                else:
-                    self._journal.prediction(engine, prediction, drifts[row].tobytes())
-                    findings.append((prediction, partial(results.evidence, row)))
+                drift = None if ask.role == "late" else drifts[row].tobytes()
+                self._journal.prediction(engine, prediction, drift)
+                if not ask.is_over:
+                    findings.append(Finding(prediction, ask.role, partial(results.evidence, row)))
             if findings:
                 self._alerts.judge(engine, findings)
 

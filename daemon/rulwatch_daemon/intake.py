@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from rulwatch_daemon import metrics
-from rulwatch_daemon.alerts import STRIKES, Alerts
+from rulwatch_daemon.alerts import Alerts
 from rulwatch_daemon.archive import Archive, Stored, stack
 from rulwatch_daemon.engines import Engine
 from rulwatch_daemon.forecast import Forecaster
@@ -39,6 +39,7 @@ class Sorted:
     """The cycles of one message, by what is to become of them."""
 
     fresh: dict[int, Cycle] = field(default_factory=dict)  # new to the current life, by number
+    bygone: list[Cycle] = field(default_factory=list)  # stored in a life that has ended
     refused: list[tuple[Cycle, UnusableError]] = field(default_factory=list)
 
 
@@ -70,6 +71,13 @@ class Intake:
             self._check_numbers(engine, sorted_)
         if sorted_.fresh:
             self._accept(engine, dict(sorted(sorted_.fresh.items())))
+        elif any(not cycle.held for cycle in sorted_.bygone):
+            # A straggler is normal. A stream of them means a wrong `life` or `at_cycle`.
+            self._strike(
+                engine,
+                f"its cycles belong to a life that has ended, and are not predicted: "
+                f"it is in life {engine.life}, which began at cycle {engine.first_cycle}",
+            )
         if sorted_.refused:
             self._refuse(engine, sorted_)
         return sorted_
@@ -82,12 +90,13 @@ class Intake:
     def _sort(self, engine: Engine, cycles: Sequence[Cycle], sorted_: Sorted) -> None:
         for cycle in cycles:
             try:
-                self._place(engine, cycle, sorted_.fresh)
+                self._place(engine, cycle, sorted_)
             except UnusableError as problem:
                 sorted_.refused.append((cycle, problem.with_traceback(None)))
 
-    def _place(self, engine: Engine, cycle: Cycle, fresh: dict[int, Cycle]) -> None:
-        number = cycle.number
+    def _place(self, engine: Engine, cycle: Cycle, sorted_: Sorted) -> None:
+        """Drop a repeat, or put a cycle with its life. Raise UnusableError to refuse it."""
+        number, fresh = cycle.number, sorted_.fresh
         if number is None or not cycle.readings:
             assert cycle.problem
             raise cycle.problem
@@ -112,6 +121,7 @@ class Intake:
             fresh[number] = cycle
         else:
             self.archive.add(engine, life, cycle, self.journal.now)
+            sorted_.bygone.append(cycle)
 
     def _life_of(self, engine: Engine, cycle: Cycle, number: int, *, is_first: bool) -> int:
         if cycle.life and cycle.life > engine.life:
@@ -124,8 +134,7 @@ class Intake:
         if number >= engine.first_cycle:
             return engine.life
         # The counter ran on through an overhaul, so this may be a straggler of the life before.
-        earliest, _ = self.archive.span(engine.id, engine.life - 1)
-        if not cycle.life and earliest and number >= earliest:
+        if not cycle.life and self.archive.reaches_back(engine.id, engine.life - 1, number):
             return engine.life - 1
         raise UnusableError("unknown_life", f"this life began at cycle {engine.first_cycle}")
 
@@ -190,10 +199,14 @@ class Intake:
             self.forecaster.revise(engine)
 
     def _accept(self, engine: Engine, cycles: dict[int, Cycle]) -> None:
-        if engine.strikes >= STRIKES:
+        stranded = self._stranded(engine, max(cycles))
+        if stranded or engine.strikes or engine.troubles:
+            # The predictions that wait must be judged by the counts as they stood.
             self.forecaster.settle_for(engine)
         self._hear(engine)
-        engine.strikes = 0
+        self.alerts.count_good_cycles(engine, 0 if stranded else len(cycles))
+        if stranded:
+            self.alerts.count_trouble(engine, stranded)
         for cycle in cycles.values():
             self.archive.add(engine, engine.life, cycle, self.journal.now)
         previous = engine.newest
@@ -202,9 +215,22 @@ class Intake:
         self.forecaster.follow(engine, cycles, previous)
         self.store.after_commit(partial(metrics.CYCLES.inc, len(cycles)))
 
+    def _stranded(self, engine: Engine, number: int) -> str | None:
+        """Why a late cycle hardly reaches the newest prediction, if a long gap lies between."""
+        if number > (engine.newest or 0):
+            return None
+        following = self.archive.next_after(engine.id, engine.life, number)
+        if following is None or following - number <= longest_step(self.policy.manifest):
+            return None
+        return (
+            f"its cycles arrive far below cycle {following}, so its prediction may be out of date; "
+            "if the numbers from there on are wrong, void them with `rulwatch amend`"
+        )
+
     def _refuse(self, engine: Engine, sorted_: Sorted) -> None:
+        """Hold and report what was refused. What was held before is no news, and only goes back."""
         self.forecaster.settle_for(engine)
-        now, reported = self.journal.now, 0
+        now, reported, last_good = self.journal.now, 0, max(sorted_.fresh, default=0)
         for cycle, problem in sorted_.refused:
             if cycle.held:
                 self.quarantine.hold(engine, cycle, problem.reason, now)
@@ -215,15 +241,16 @@ class Intake:
                 self._report(engine, cycle, problem, held=held, publish=reported < MAX_REPORTED)
                 reported += 1
                 # Within an array, a bad cycle that good ones follow is already over.
-                if not (sorted_.fresh and cycle.number and cycle.number < max(sorted_.fresh)):
-                    self._strike(engine, problem)
+                if not (cycle.number and cycle.number < last_good):
+                    cause = f"({problem.reason}): {problem.detail}"
+                    self._strike(engine, f"its cycles are being rejected {cause}")
 
-    def _strike(self, engine: Engine, problem: UnusableError) -> None:
-        self._hear(engine)
-        engine.strikes += 1
-        if engine.strikes >= STRIKES or not engine.watched:
-            detail = f"its cycles are being rejected ({problem.reason}): {problem.detail}"
-            self.alerts.raise_(engine, "data_quality", "critical", detail)
+    def _strike(self, engine: Engine, detail: str) -> None:
+        self.forecaster.settle_for(engine)
+        engine.heard = self.journal.now
+        # Noise must not end a silence, or put one off, until `data_quality` speaks in its place.
+        if self.alerts.count_strike(engine, detail) or engine.status == "parked":
+            self._hear(engine)
 
     def _report(
         self,

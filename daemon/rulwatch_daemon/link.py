@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import paho.mqtt.client as mqtt
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
+from paho.mqtt.properties import Properties, VariableByteIntegers
 from paho.mqtt.reasoncodes import ReasonCode
 
 from rulwatch_daemon.errors import BrokerError, SettingsError
@@ -36,10 +36,30 @@ _ADVICE = {
 
 
 class Delivery(NamedTuple):
+    """A message from the broker."""
+
     topic: str
     payload: bytes
-    mid: int
-    qos: int
+    mid: int = 0  # its packet id, which a redelivery keeps
+    qos: int = 0
+    dup: bool = False  # whether the broker may have sent it before
+
+
+class _Client(mqtt.Client):
+    """A client that skips the properties of incoming messages, of which we use none.
+
+    paho hangs up on some that MQTT allows and brokers pass on, such as text with a byte order mark.
+    The broker then delivers that message first on every connection, and nothing else gets through.
+    """
+
+    def _handle_publish(self) -> MQTTErrorCode:
+        if self.protocol == mqtt.MQTTv5:
+            packet, has_id = self._in_packet["packet"], self._in_packet["command"] & 0b110
+            # They follow the topic, which follows its own length, and above QoS 0 the packet id.
+            start = 2 + int.from_bytes(packet[:2]) + (2 if has_id else 0)
+            length, width = VariableByteIntegers.decode(packet[start : start + 4])  # type: ignore[no-untyped-call]
+            packet[start : start + width + length] = b"\0"
+        return super()._handle_publish()
 
 
 class Link:
@@ -126,7 +146,7 @@ class Link:
     def _make_client(
         self, settings: Settings, client_id: str, will: tuple[str, str] | None
     ) -> mqtt.Client:
-        client = mqtt.Client(
+        client = _Client(
             CallbackAPIVersion.VERSION2,
             client_id,
             clean_session=None if self.is_v5 else will is None,
@@ -219,7 +239,7 @@ class Link:
             self.inbox_since = time.monotonic()
         payload = bytes(message.payload[: MAX_MESSAGE_BYTES + 1])  # enough to reject it by size
         self._inbox_bytes += len(payload)
-        self.inbox.append(Delivery(topic, payload, message.mid, message.qos))
+        self.inbox.append(Delivery(topic, payload, message.mid, message.qos, message.dup))
 
     def _on_publish(self, _: object, __: object, mid: int, reason: ReasonCode, ___: object) -> None:
         self.receipts.append((mid, str(reason) if reason.is_failure else None))

@@ -26,7 +26,7 @@ def overhaul(intake: Intake, engines: Engines, engine: Engine, command: Overhaul
     _end_life(intake, engine, command, "the engine was overhauled")
     engine.life += 1
     engine.first_cycle = command.at_cycle
-    engine.strikes = engine.calm_cycles = 0
+    engine.strikes = engine.troubles = engine.calm_cycles = 0
     intake.forecaster.revise(engine)
     taken = _watch_again(intake, engines, engine, cycles)
     return f"life {engine.life} began at cycle {command.at_cycle}, and has {taken} cycles so far"
@@ -106,7 +106,8 @@ def _undo_retirement(intake: Intake, engines: Engines, engine: Engine) -> str:
         raise CommandError(f"{engine} is not retired")
     delete = "DELETE FROM ended_lives WHERE engine = ? AND life = ?"
     intake.store.execute(delete, (engine.id, engine.life))
-    engine.status, engine.strikes = "running", 0
+    engine.status = "running"
+    engine.strikes = engine.troubles = 0
     intake.forecaster.revise(engine)
     cycles = intake.quarantine.release_all(engine)
     _watch_again(intake, engines, engine, cycles)

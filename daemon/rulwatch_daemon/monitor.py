@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from hashlib import blake2b
 
+from rulwatch_daemon import metrics
 from rulwatch_daemon.alerts import Alerts
 from rulwatch_daemon.archive import Archive
 from rulwatch_daemon.commands import Commands
@@ -11,6 +12,7 @@ from rulwatch_daemon.engines import REPLAYED, WATCHED, Engine, Engines
 from rulwatch_daemon.forecast import Forecaster
 from rulwatch_daemon.intake import Intake, Sorted
 from rulwatch_daemon.journal import Journal
+from rulwatch_daemon.link import Delivery
 from rulwatch_daemon.messages import Rejection
 from rulwatch_daemon.parsing import Cycle, CycleReader
 from rulwatch_daemon.policy import Policy
@@ -20,11 +22,6 @@ from rulwatch_daemon.topics import NAME_RULE, Route, is_name
 
 DAY = 86_400
 CHORE_SIZE = 250  # engines handled by one round of chores, so that live cycles never wait long
-
-
-class Incoming(NamedTuple):
-    topic: str
-    payload: bytes
 
 
 def _never() -> bool:
@@ -63,7 +60,7 @@ class Monitor:
             self._forecaster.settle()
             self.engines.save()
 
-    def take(self, messages: Sequence[Incoming], enough: Callable[[], bool] = _never) -> int:
+    def take(self, messages: Sequence[Delivery], enough: Callable[[], bool] = _never) -> int:
         """Handle a batch, with the results of taking its messages one at a time.
 
         Return how many were taken: all, unless `enough` says that it is time to commit.
@@ -77,7 +74,8 @@ class Monitor:
         for taken, (message, route, array) in enumerate(zip(messages, routes, cycles, strict=True)):
             if taken and enough():
                 return taken
-            self._dispatch(message, route, array)
+            if self._is_new(message):
+                self._dispatch(message, route, array)
         return len(messages)
 
     def load(self, fleet: str, name: str, sources: Sequence[object]) -> Sorted:
@@ -102,7 +100,23 @@ class Monitor:
                 return True
         return len(engines) == CHORE_SIZE
 
-    def _dispatch(self, message: Incoming, route: Route | None, cycles: list[Cycle]) -> None:
+    def _is_new(self, message: Delivery) -> bool:
+        """Note a message, and say whether it is more than the redelivery of a committed one.
+
+        A crash can come between commit and acknowledgement. Stored cycles would then be known as
+        repeats, but the rejected ones between them would count again, and seem to be in a row.
+        """
+        if not message.qos:
+            return True
+        digest = blake2b(message.topic.encode() + b"\0" + message.payload, digest_size=16).digest()
+        query = "SELECT digest FROM packets WHERE id = ?"
+        if message.dup and self.store.value(query, message.mid) == digest:
+            self.store.after_commit(metrics.REPEATS.inc)
+            return False
+        self.store.execute("REPLACE INTO packets VALUES (?, ?)", (message.mid, digest))
+        return True
+
+    def _dispatch(self, message: Delivery, route: Route | None, cycles: list[Cycle]) -> None:
         if route is None or not (is_name(route.fleet) and is_name(route.engine)):
             rule = f"each name is {NAME_RULE}" if route else "this daemon does not take it"
             self._turn_away(None, "bad_topic", f"{message.topic[:300]!r}: {rule}")

@@ -1,6 +1,7 @@
 """Cycles that cannot be used yet. They wait, as sent, for a command or for more cycles."""
 
 from typing import NamedTuple
+from zlib import crc32
 
 from pydantic_core import from_json, to_json
 
@@ -31,13 +32,13 @@ class Quarantine:
     def contains(self, engine: Engine, cycle: Cycle, reason: str) -> bool:
         query = (
             "SELECT 1 FROM quarantine"
-            " WHERE engine = ? AND reason = ? AND cycle IS ? AND message = ?"
+            " WHERE engine = ? AND reason = ? AND cycle IS ? AND checksum = ? AND message = ?"
         )
-        return bool(self._store.value(query, engine.id, reason, cycle.number, _text(cycle)))
+        return bool(self._store.value(query, engine.id, reason, cycle.number, *_stored_form(cycle)))
 
     def hold(self, engine: Engine, cycle: Cycle, reason: str, now: float) -> bool:
         """Keep a cycle, and say whether there was room. One that was held before always fits."""
-        text = _text(cycle)
+        checksum, text = _stored_form(cycle)
         if self._size is None:
             self._size = int(self._store.value("SELECT count(*) FROM quarantine"))
         if not cycle.held:
@@ -50,8 +51,8 @@ class Quarantine:
         last_stored = "SELECT coalesce(max(id), 0) FROM cycles"
         received, follows, id_ = cycle.held or Arrival(now, self._store.value(last_stored))
         self._store.execute(
-            "INSERT INTO quarantine VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (id_, engine.id, cycle.life, cycle.number, reason, received, follows, text),
+            "INSERT INTO quarantine VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (id_, engine.id, cycle.life, cycle.number, reason, received, follows, checksum, text),
         )
         self._size += 1
         engine.may_hold_wild |= reason == WILD
@@ -98,7 +99,8 @@ class Quarantine:
     def release(self, ids: list[int]) -> list[Cycle]:
         cycles = [self.read(id_) for id_ in ids]
         self._store.executemany("DELETE FROM quarantine WHERE id = ?", zip(ids))
-        self.recount()
+        if self._size is not None:
+            self._size -= len(ids)
         return cycles
 
     def settle_life(self, ids: list[int], life: int) -> None:
@@ -110,5 +112,7 @@ class Quarantine:
         self._size = None
 
 
-def _text(cycle: Cycle) -> str:
-    return to_json(cycle.source, inf_nan_mode="null").decode()
+def _stored_form(cycle: Cycle) -> tuple[int, str]:
+    """The columns `checksum` and `message`."""
+    message = to_json(cycle.source, inf_nan_mode="null")
+    return crc32(message), message.decode()

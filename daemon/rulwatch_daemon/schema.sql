@@ -15,6 +15,7 @@ CREATE TABLE engines (
     heard       REAL NOT NULL,
     heard_watch REAL NOT NULL,                    -- `heard` by the clock that stops when offline
     strikes     INTEGER NOT NULL DEFAULT 0,       -- cycles rejected since the last good one
+    troubles    INTEGER NOT NULL DEFAULT 0,       -- a bit for each recent cycle that told nothing new
     calm_cycles INTEGER NOT NULL DEFAULT 0,       -- towards clearing low_rul
     stale       INTEGER NOT NULL DEFAULT 0,       -- not judged since bundle or thresholds changed
     lower       REAL,                             -- of `prediction`, to sort by
@@ -43,9 +44,13 @@ CREATE TABLE quarantine (
     reason   TEXT NOT NULL,
     received REAL NOT NULL,
     follows  INTEGER NOT NULL,  -- the id of the last cycle stored before it came
+    checksum INTEGER NOT NULL,  -- of `message`, to find a repeat among cycles that have no number
     message  TEXT NOT NULL
 ) STRICT;
-CREATE INDEX quarantine_by_engine ON quarantine (engine, reason, cycle);
+CREATE INDEX quarantine_by_engine ON quarantine (engine, reason, cycle, checksum);
+
+-- The last message that was committed under each of MQTT's 65,535 packet ids.
+CREATE TABLE packets (id INTEGER PRIMARY KEY, digest BLOB NOT NULL) STRICT;
 
 -- Messages that the broker has not provably taken.
 CREATE TABLE outbox (

@@ -16,7 +16,7 @@ from rulwatch_daemon.connection import FAREWELL, Backoff, Connection
 from rulwatch_daemon.errors import BrokerError, SettingsError, StoreError
 from rulwatch_daemon.link import Delivery
 from rulwatch_daemon.logs import configure_logs
-from rulwatch_daemon.monitor import DAY, Incoming, Monitor
+from rulwatch_daemon.monitor import DAY, Monitor
 from rulwatch_daemon.policy import Policy
 from rulwatch_daemon.settings import RELOADABLE, Settings
 from rulwatch_daemon.store import Store, open_store
@@ -101,7 +101,7 @@ class Service:
 
     def reload(self, load_settings: Callable[[], Settings]) -> None:
         """Swap the policy between two batches. A bad one leaves the old running."""
-        systemd.notify("RELOADING=1")
+        systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
         old = self._monitor.policy.settings
         try:
             new = load_settings()
@@ -183,7 +183,7 @@ class Service:
         with monitor.transaction(time.time(), self._watch):
             if connection:
                 connection.courier.sweep()
-            taken = monitor.take([Incoming(one.topic, one.payload) for one in batch], enough)
+            taken = monitor.take(batch, enough)
             if chores:
                 settings = monitor.policy.settings
                 rest = min(CHORES, settings.silent_days * DAY / 4, settings.replay_days * DAY / 4)

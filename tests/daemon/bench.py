@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from rulwatch_daemon.history import history
-from rulwatch_daemon.monitor import DAY, Incoming, Monitor
+from rulwatch_daemon.link import Delivery
+from rulwatch_daemon.monitor import DAY, Monitor
 from rulwatch_daemon.policy import Policy
 from rulwatch_daemon.service import Service
 from rulwatch_daemon.settings import Settings
@@ -61,8 +62,8 @@ def bounds(prediction) -> list[float]:
     return [prediction[key] for key in ("rul", "lower", "upper")]
 
 
-def message(topic: str, payload) -> Incoming:
-    return Incoming(topic, payload if isinstance(payload, bytes) else json.dumps(payload).encode())
+def message(topic: str, payload) -> Delivery:
+    return Delivery(topic, payload if isinstance(payload, bytes) else json.dumps(payload).encode())
 
 
 class Bench:
@@ -85,7 +86,7 @@ class Bench:
     def close(self) -> None:
         self._stack.close()
 
-    def deliver(self, messages: list[Incoming]) -> None:
+    def deliver(self, messages: list[Delivery]) -> None:
         """One batch."""
         self.now += 1
         with self.monitor.transaction(self.now, self.watch):

@@ -1,7 +1,10 @@
 """The life cycle of the three kinds of alert."""
 
+import pytest
+
 from rulwatch_daemon.messages import Alert
-from tests.daemon.bench import changed, life, shifted
+from rulwatch_daemon.monitor import DAY
+from tests.daemon.bench import changed, life, message, shifted
 
 RAISED, CRITICAL = ("raised", "warning"), ("raised", "critical")
 
@@ -90,6 +93,81 @@ def test_data_quality_is_raised_by_three_rejections_in_a_row_and_cleared_by_a_go
     assert bench.changes("data_quality") == [CRITICAL, ("cleared", "critical")]
 
 
+def test_data_quality_warns_of_rejections_that_keep_coming_between_good_cycles(bench):
+    cycles = life()
+    for cycle in cycles[:4]:
+        bench.send(b"x", cycle)
+    assert bench.changes("data_quality") == []
+    for cycle in cycles[4:20]:
+        bench.send(b"x", cycle)
+    bench.send(*cycles[20:28])
+    assert bench.changes("data_quality") == [RAISED]
+    bench.send(cycles[28])
+    assert bench.changes("data_quality") == [RAISED, ("cleared", "warning")]
+
+
+def test_noise_neither_puts_off_nor_ends_a_silence_until_data_quality_is_raised(bench):
+    bench.send(life()[0])
+    bench.tend(days=6)
+    bench.send(b"x")
+    bench.tend(days=2)
+    bench.send(b"x")
+    assert (bench.changes("silent"), bench.changes("data_quality")) == ([RAISED], [])
+    bench.send(b"x")
+    assert bench.changes("silent") == [RAISED, ("cleared", "warning")]
+    assert bench.changes("data_quality") == [CRITICAL]
+
+
+@pytest.mark.parametrize("engine", ["north/17", "replay-a/17"])
+def test_chores_know_of_a_cycle_in_their_own_transaction(bench, engine):
+    bench.send(life()[0], engine=engine)
+    later = 8 * DAY
+    with bench.monitor.transaction(bench.now + later, later):
+        bench.monitor.take([message(f"rul/{engine}/cycle", life()[1])])
+        bench.monitor.tend()
+    assert (len(bench.history("cycle", engine)), bench.history("alert", engine)) == (2, [])
+
+
+def test_a_late_cycle_raises_the_alert_that_it_would_have_raised_in_order(make_bench):
+    cycles = life()[:150]
+    lower = make_bench().offline(cycles)["lower"].tolist()
+    # A dip: a cycle whose lower bound is below all before it, and below the next one's.
+    dip = next(n for n in range(100, 149) if lower[n] + 0.3 < min(*lower[:n], lower[n + 1]))
+    bench = make_bench(threshold=lower[dip] + 0.1)
+    bench.send(*cycles[:dip], cycles[dip + 1])
+    assert bench.changes() == []
+    bench.send(cycles[dip])
+    assert [alert["cycle"] for alert in bench.on("alert/low_rul")] == [dip + 1]
+
+
+def test_a_late_cycle_raises_no_alert_that_is_already_over(bench):
+    cycles, warned = recovering(bench)
+    bench.send(cycles[: warned - 1] + cycles[warned:])
+    bench.send(cycles[warned - 1])
+    assert bench.on("prediction")[-2]["lower"] < 30
+    assert bench.changes() == []
+
+
+def test_garbled_numbers_that_bear_each_other_out_do_not_hide_a_failure(bench):
+    cycles = life()
+    bench.send(cycles[:40], *shifted(cycles[40:46], 60_000), *cycles[46:52])
+    assert "far below cycle 60041" in bench.retained("alert/data_quality")["detail"]
+    bench.send(cycles[52:])
+    assert bench.changes() == [CRITICAL]
+    for number in range(60_041, 60_047):
+        bench.obey("amend", cycle=number, void=True)
+    bench.assert_follows(cycles[:40] + cycles[46:])
+
+
+@pytest.mark.parametrize(("overhaul", "field"), [({"at_cycle": 2100}, {}), ({}, {"life": 1})])
+def test_cycles_that_keep_going_to_an_ended_life_raise_data_quality(bench, overhaul, field):
+    bench.send(life()[:20])
+    bench.obey("overhaul", **overhaul)
+    bench.send(*(cycle | field for cycle in life()[20:23]))
+    assert bench.changes("data_quality") == [CRITICAL]
+    assert "a life that has ended" in bench.retained("alert/data_quality")["detail"]
+
+
 def test_an_engine_that_never_sent_a_good_cycle_raises_data_quality(bench):
     bench.send(*(changed(cycle, T50=20.0, T24=9e3, Ps30=0.0) for cycle in life()[:3]))
     assert bench.changes("data_quality") == [CRITICAL]
@@ -130,7 +208,7 @@ def test_a_parked_engine_is_not_silent_until_it_has_reported_again(bench):
 def test_two_episodes_that_begin_at_one_cycle_are_not_mistaken_for_repeats(bench):
     bench.send(life()[0])
     bench.tend(days=8)
-    bench.send(b"heard, though unusable")
+    bench.send(b"x", b"x", b"x")
     bench.tend(days=8)
     alerts = bench.on("alert/silent")
     assert [alert["state"] for alert in alerts] == ["raised", "cleared", "raised"]

@@ -1,9 +1,14 @@
 """The promise, against a real Mosquitto that restarts, forgets and refuses."""
 
+import json
 import signal
 import subprocess
 
 import pytest
+from paho.mqtt import publish
+from paho.mqtt.client import MQTTv5
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from rulwatch_daemon import link, outbox
 from rulwatch_daemon.doctor import check_broker
@@ -144,6 +149,56 @@ def test_what_was_read_on_a_lost_connection_is_not_acknowledged_on_the_next(
         client.publish(CYCLE, cycle)
     daemon.until(lambda: 40 in cycles_of(client))
     assert daemon.store.value("SELECT count(*) FROM cycles") == 40
+
+
+@VERSIONS
+def test_what_was_committed_and_not_acknowledged_does_not_count_twice(
+    broker, subscribe, make_daemon, monkeypatch, version
+):
+    client, rejected = subscribe(broker), "rul/north/17/rejected"
+    daemon = make_daemon(broker, mqtt_version=version).until_online(client)
+    with monkeypatch.context() as crash:
+        crash.setattr(link.Link, "acknowledge", lambda *_: None)
+        for cycle in life()[:3]:
+            client.publish(CYCLE, b"x")
+            client.publish(CYCLE, cycle)
+        daemon.until(lambda: len(client.on(PREDICTION)) == 3 and not daemon.outbox())
+        daemon.close()
+    client.publish(CYCLE, life()[3])
+    make_daemon(broker, mqtt_version=version).until(lambda: 4 in cycles_of(client))
+    assert (len(client.on(rejected)), client.on("rul/+/+/alert/+")) == (3, [])
+
+
+def test_a_property_that_paho_cannot_read_does_not_block_the_session(
+    broker, subscribe, make_daemon, logs
+):
+    client = subscribe(broker)
+    daemon = make_daemon(broker).until_online(client)
+    properties = Properties(PacketTypes.PUBLISH)
+    properties.UserProperty = ("site", "\ufeffOslo" + "o" * 200)  # MQTT allows a byte order mark
+    sent = [
+        {"topic": CYCLE, "payload": json.dumps(life()[qos]), "qos": qos, "properties": properties}
+        for qos in (0, 1)
+    ]
+    publish.multiple(sent, broker.host, broker.port, protocol=MQTTv5)
+    daemon.until(lambda: len(client.on(PREDICTION)) == 2 or said(logs, "offline"))
+    assert cycles_of(client) == [1, 2]
+
+
+def test_a_store_that_fills_up_in_mid_batch_loses_nothing(broker, subscribe, make_daemon, logs):
+    client = subscribe(broker)
+    daemon = make_daemon(broker).until_online(client)
+    pages = daemon.store.value("PRAGMA page_count")
+    daemon.store.execute(f"PRAGMA max_page_count = {pages + 10}")
+    client.publish(CYCLE, life())
+    daemon.until(lambda: client.payloads(STATUS, state="offline"))
+    assert said(logs, "database or disk is full")
+    assert daemon.store.value("SELECT count(*) FROM cycles") == 0
+
+    daemon.store.execute(f"PRAGMA max_page_count = {2**30}")
+    daemon.until(lambda: len(client.on(PREDICTION)) >= len(life()) and not daemon.outbox())
+    assert cycles_of(client) == list(range(1, len(life()) + 1))
+    assert [alert["severity"] for alert in client.payloads(ALERT)] == ["critical"]
 
 
 def test_a_retained_command_is_obeyed_once(broker, subscribe, make_daemon):

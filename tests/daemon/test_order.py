@@ -105,19 +105,30 @@ def test_the_quarantine_is_bounded_and_says_when_it_is_full(bench, monkeypatch):
     assert [rejection["held"] for rejection in bench.on("rejected")] == [True, True, False, False]
 
 
-def test_a_cycle_in_order_does_not_read_the_engines_past(bench):
-    def steps_of_sqlite(cycle):
-        steps = []
-        bench.store.connection.set_progress_handler(lambda: steps.append(1), 1)
-        bench.send(cycle)
-        bench.store.connection.set_progress_handler(None, 1)
-        return len(steps)
+def steps_of_sqlite(bench, payload) -> int:
+    steps = []
+    bench.store.connection.set_progress_handler(lambda: steps.append(1), 1)
+    bench.send(payload)
+    bench.store.connection.set_progress_handler(None, 1)
+    return len(steps)
 
+
+def test_a_straggler_does_not_read_the_life_that_it_joins(make_bench):
+    def cost(length):
+        bench = make_bench()
+        bench.send(life()[:length])
+        bench.obey("overhaul", at_cycle=500)
+        return steps_of_sqlite(bench, life()[length])
+
+    assert cost(90) == cost(5)
+
+
+def test_a_cycle_in_order_does_not_read_the_engines_past(bench):
     cycles = life()
     bench.send(*cycles[:3])
-    young = steps_of_sqlite(cycles[3])
+    young = steps_of_sqlite(bench, cycles[3])
     bench.send(*cycles[4:90])
-    assert steps_of_sqlite(cycles[90]) == young
+    assert steps_of_sqlite(bench, cycles[90]) == young
 
 
 @pytest.mark.parametrize("seed", range(8))
