@@ -7,7 +7,15 @@ from math import nan
 from struct import Struct
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+)
 from pydantic_core import from_json, to_json
 
 from rulwatch_daemon.errors import first_problem
@@ -18,6 +26,7 @@ from rulwatch_models.columns import CYCLE, mapped, match_channel, spelling
 MAX_MESSAGE_BYTES = 2**20
 MAX_ARRAY_CYCLES = 5000
 MAX_FIELDS = 1000
+MAX_NAME = 200  # characters of a field's name that count, which bounds the caches of names
 
 # Beyond this a reading overflows the networks' float32, and no instrument gives one.
 Reading = Annotated[float, Field(strict=True, ge=-1e30, le=1e30)] | None
@@ -38,6 +47,12 @@ class CycleMessage(BaseModel):
     settings: list[Reading] | None = None
     sensors: list[Reading] | None = None
     values: dict[str, Any] | None = None
+
+    @field_validator("cycle", mode="before")
+    @classmethod
+    def _whole(cls, value: object) -> object:
+        """JSON has one kind of number, and some gateways write 31 as 31.0."""
+        return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 _FIELDS = frozenset(CycleMessage.model_fields)
@@ -91,8 +106,8 @@ class CycleReader:
         self._channels = channels
         self._columns = columns
         self._pack = Struct(f"{len(channels.names)}d").pack
-        self.channel = lru_cache(maxsize=4096)(self._channel)
-        self._field = lru_cache(maxsize=4096)(self._field_name)
+        self._channel = lru_cache(maxsize=4096)(self._find_channel)
+        self._field = lru_cache(maxsize=4096)(self._find_field)
 
     def read(self, payload: bytes) -> list[Cycle]:
         """Never raises: what cannot be read comes back as a cycle with a problem."""
@@ -109,19 +124,27 @@ class CycleReader:
         return [self.read_one(one) for one in sent]
 
     def read_one(self, source: Any) -> Cycle:
+        """Read one cycle's decoded JSON. Never raises."""
         cycle = Cycle(source)
         try:
-            message = CycleMessage.model_validate(self._renamed(source))
+            fields, flat = self._split(source)
+            message = CycleMessage.model_validate(fields)
             cycle.number, cycle.life = message.cycle, message.life
             cycle.time = message.time.isoformat() if message.time else None
-            self._fill(cycle, message)
+            self._fill(cycle, message, flat)
         except ValidationError as error:
-            cycle.problem = UnusableError("invalid", first_problem(error), keep=False)
+            # A gateway's own `time` or `life` may mean something else, and `columns` can say so.
+            keep = all(problem["loc"][0] in ("time", "life") for problem in error.errors())
+            cycle.problem = UnusableError("invalid", first_problem(error), keep=keep)
         except UnusableError as problem:
             cycle.problem = problem.with_traceback(None)
         return cycle
 
-    def named(self, values: Mapping[str, Any]) -> dict[str, float | None]:
+    def channel(self, name: str) -> str | None:
+        """The bundle's channel that a name stands for."""
+        return self._channel(name[:MAX_NAME])
+
+    def _by_channel(self, values: Mapping[str, Any]) -> dict[str, float | None]:
         """Readings by channel, for those of `values` that name one."""
         names: dict[str, str] = {}
         for name in values:
@@ -130,38 +153,42 @@ class CycleReader:
                 raise UnusableError("unmapped", detail)
         return _NAMED_READINGS.validate_python({new: values[old] for new, old in names.items()})
 
-    def pack(self, readings: Sequence[float | None]) -> bytes:
+    def _bytes(self, readings: Sequence[float | None]) -> bytes:
         # Adding zero turns -0.0 into 0.0, so that equal readings are equal bytes.
         return self._pack(*[nan if reading is None else reading + 0.0 for reading in readings])
 
-    def _renamed(self, source: Any) -> dict[str, Any]:
+    def _split(self, source: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The fields of `CycleMessage` under its names for them, and all else as it was sent."""
         if not isinstance(source, dict) or not 0 < len(source) <= MAX_FIELDS:
             detail = f"a cycle is a JSON object with 1 to {MAX_FIELDS} fields"
             raise UnusableError("invalid", detail, keep=False)
-        fields = source
-        if self._columns or not source.keys() <= _FIELDS:
-            fields = {self._field(name[:200]): value for name, value in source.items()}
-            if len(fields) < len(source):
-                raise UnusableError("unmapped", "two fields mean the same; map one to ignore")
+        fields: dict[str, Any] = {}
+        flat: dict[str, Any] = {}
+        for name, value in source.items():
+            if not (field := self._field(name[:MAX_NAME])):
+                flat[name] = value
+            elif field in fields:
+                raise UnusableError("unmapped", f"two fields mean {field}; map one to ignore")
+            else:
+                fields[field] = value
         if CYCLE not in fields:
             raise UnusableError("unmapped", "no field is called cycle; map one in `columns`")
-        return fields
+        return fields, flat
 
-    def _fill(self, cycle: Cycle, message: CycleMessage) -> None:
-        named = message.model_extra or {}
+    def _fill(self, cycle: Cycle, message: CycleMessage, named: dict[str, Any]) -> None:
         if message.values:
             if len(message.values) > MAX_FIELDS:
                 raise UnusableError("too_large", f"at most {MAX_FIELDS} values", keep=False)
             if named.keys() & message.values.keys():
                 raise UnusableError("invalid", "a name is both in and beside values", keep=False)
             named = named | message.values
-        by_channel = self.named(named) if named else {}
+        by_channel = self._by_channel(named) if named else {}
         if message.sensors is not None or message.settings is not None:
             if by_channel:
                 raise UnusableError("invalid", "readings are both named and positional", keep=False)
-            cycle.readings = self.pack(self._positional(message))
+            cycle.readings = self._bytes(self._positional(message))
         elif by_channel:
-            cycle.readings = self.pack([by_channel.get(name) for name in self._channels.names])
+            cycle.readings = self._bytes([by_channel.get(name) for name in self._channels.names])
         else:
             detail = f"no field names a channel such as {self._channels.sensors[0]}; set `columns`"
             raise UnusableError("unmapped", detail)
@@ -180,10 +207,10 @@ class CycleReader:
             )
         return settings + sensors
 
-    def _channel(self, name: str) -> str | None:
+    def _find_channel(self, name: str) -> str | None:
         return match_channel(name, self._channels, self._columns)
 
-    def _field_name(self, name: str) -> str:
-        """The message's own field that `name` stands for, or else the name itself."""
+    def _find_field(self, name: str) -> str | None:
+        """The field of `CycleMessage` that a name stands for, if any."""
         field = spelling(mapped(name, self._columns))
-        return field if field in _FIELDS and (name in _FIELDS or not self.channel(name)) else name
+        return field if field in _FIELDS and (name in _FIELDS or not self.channel(name)) else None

@@ -27,8 +27,9 @@ def numbered(cycle):
         lambda cycle: {"cycle": cycle["cycle"], "values": numbered(cycle)},
         lambda cycle: {"Cycle": cycle["cycle"], **{k.lower(): v for k, v in named(cycle).items()}},
         lambda cycle: cycle | {"gateway": "g7"},
+        lambda cycle: cycle | {"cycle": float(cycle["cycle"])},
     ],
-    ids=["named", "numbered", "flat", "with an extra field"],
+    ids=["named", "numbered", "flat", "with an extra field", "with a decimal point"],
 )
 def test_every_form_of_a_cycle_gives_the_same_prediction(bench, form):
     bench.send(*map(form, life()[:5]))
@@ -44,6 +45,16 @@ def test_an_existing_gateway_keeps_its_topic_and_its_names(make_bench):
     bench.assert_follows([FIRST])
     assert bench.retained()["time"] == "2027-01-02T10:00:00Z"
     assert bench.history("cycle")[0].content["unread"] == {"fw": "1.2"}
+
+
+@pytest.mark.parametrize("field", [{"time": "10:00"}, {"life": 87.5}])
+def test_a_field_of_our_name_and_another_meaning_is_held_until_it_is_mapped_away(bench, field):
+    bench.send(FIRST | field)
+    assert [(r["reason"], r["held"]) for r in bench.on("rejected")] == [("invalid", True)]
+    bench.restart(columns=dict.fromkeys(field, "ignore"))
+    bench.obey("reprocess")
+    bench.assert_follows([FIRST])
+    assert bench.history("cycle")[0].content["unread"] == field
 
 
 def test_null_is_a_missing_reading(bench):
