@@ -18,6 +18,8 @@ fail() {
 check_python() {
     "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ||
         fail "$python is not Python 3.11 or later with venv; install python3-venv, or give --python"
+    "$python" -c 'import sqlite3, sys; sys.exit(sqlite3.sqlite_version_info < (3, 37))' ||
+        fail "$python lacks SQLite 3.37 or later; give another with --python"
     home=$("$python" -c 'import os, sys; print(os.path.realpath(sys.base_prefix))')
     case $home/ in
     /home/* | /root/*) fail "the service cannot see $home; give the system's Python with --python" ;;

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from uuid import uuid4
 
 from rulwatch_daemon.archive import by_name, stack
@@ -12,18 +13,25 @@ from rulwatch_daemon.parsing import CycleReader
 from rulwatch_daemon.policy import Policy
 from rulwatch_daemon.remote import visit
 from rulwatch_daemon.settings import Settings
-from rulwatch_daemon.store import FILE_NAME, read_store
+from rulwatch_daemon.store import FILE_NAME, check_sqlite, read_store
 from rulwatch_daemon.upkeep import check_integrity
+from rulwatch_daemon.web.site import Site
 
 MIN_FREE_BYTES = 100 * 10**6
 
 
 def check_configuration(settings: Settings) -> str:
+    if settings.http != "off":
+        Site.of(settings)  # refuses a page that would be open to other machines
     return f"daemon {settings.name} reads {', '.join(settings.topics.input_filters())}"
 
 
 def check_bundle(settings: Settings) -> str:
     policy = Policy.load(settings)
+    if (settings.state / FILE_NAME).exists():
+        # A store that cannot be read is for the next check to report.
+        with suppress(StoreError), read_store(settings.state) as store:
+            policy.check_intended(store)
     rule = policy.default_rule
     return (
         f"{policy.label} on {policy.predictor.device}, "
@@ -32,6 +40,7 @@ def check_bundle(settings: Settings) -> str:
 
 
 def check_store(settings: Settings) -> str:
+    check_sqlite()
     state = settings.state.absolute()
     nearest = next(path for path in (state / FILE_NAME, state, *state.parents) if path.exists())
     if not os.access(nearest, os.W_OK) or (nearest.is_file() and nearest != state / FILE_NAME):
@@ -66,7 +75,11 @@ def check_broker(settings: Settings) -> str:
 
         if not link.wait(returned):
             raise BrokerError(f"a message on {topic} did not come back; check the broker's ACL")
-    return f"a message went through {settings.broker} and back"
+    # Nothing can be tried on the cycle topic: a daemon may not write there, and would hear it.
+    return (
+        f"a message went through {settings.broker} and back; "
+        "only a gateway's first cycle can prove that the ACL lets the daemon read cycles"
+    )
 
 
 CHECKS = {

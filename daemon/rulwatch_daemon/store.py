@@ -14,9 +14,12 @@ from rulwatch_daemon.errors import StoreError
 FILE_NAME = "rulwatch.db"
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"RULW")
+OLDEST_SQLITE = (3, 37)  # for STRICT tables
 
 
 class Store:
+    """A connection to the store. Its users write their own SQL."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
         self.execute = connection.execute
@@ -29,6 +32,7 @@ class Store:
         return row and row[0]
 
     def recall(self, key: str) -> Any:
+        """What `remember` kept in the table `meta`, or None."""
         return json.loads(self.value("SELECT value FROM meta WHERE key = ?", key) or "null")
 
     def remember(self, key: str, value: object) -> None:
@@ -100,8 +104,18 @@ def read_file(path: Path) -> Iterator[Store]:
         yield store
 
 
+def check_sqlite() -> None:
+    """An older library would call a sound store malformed."""
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise StoreError(
+            f"the store needs SQLite {'.'.join(map(str, OLDEST_SQLITE))}, and this Python has "
+            f"{sqlite3.sqlite_version}; use a Python with a newer one"
+        )
+
+
 @contextmanager
 def _connect(path: Path, mode: str) -> Iterator[Store]:
+    check_sqlite()
     try:
         uri = f"{path.resolve().as_uri()}?mode={mode}"
         with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as connection:

@@ -9,7 +9,9 @@ from dataclasses import replace
 
 import pytest
 
+from rulwatch_daemon.doctor import check_bundle, check_configuration
 from rulwatch_daemon.errors import SettingsError, StoreError
+from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import FILE_NAME, open_store
 from rulwatch_models.bundle import load_bundle
 from rulwatch_models.channels import Channels
@@ -196,6 +198,20 @@ def test_a_newer_or_foreign_store_is_refused(bench, change, cause):
         connection.execute(f"PRAGMA {change}")
     with pytest.raises(StoreError, match=cause), open_store(bench.settings["state"]):
         pass
+
+
+def test_an_old_sqlite_is_named_as_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(StoreError, match=r"needs SQLite 3\.37"), open_store(tmp_path):
+        pass
+
+
+def test_doctor_refuses_what_run_would(bench):
+    bench.tend()
+    with pytest.raises(SettingsError, match="last run with the bundle lite@"):
+        check_bundle(Settings(state=bench.settings["state"]))
+    with pytest.raises(SettingsError, match="http_token_file"):
+        check_configuration(Settings(http="0.0.0.0:0"))
 
 
 def test_a_commit_is_on_disk_before_it_returns(bench):
