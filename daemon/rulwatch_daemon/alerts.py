@@ -103,10 +103,11 @@ class Alerts:
         self._journal.alert(engine, alert)
 
     def _judge_life(self, engine: Engine, findings: Sequence[Finding]) -> None:
+        """Step the rule through the findings, and publish only where that leaves the engine."""
         rule = self._policy.rule(engine.fleet)
         open_ = engine.alerts.get("low_rul")
         standing = LowRul(open_.severity if open_ else None, engine.calm_cycles)
-        onset, cause = 0, None
+        onset, cause = 0, None  # the episode's first cycle, and the last finding of its severity
         for finding in findings:
             prediction = finding.prediction
             after = rule.step(standing, prediction.lower)

@@ -104,7 +104,9 @@ class Archive:
         values = by_name(self._channels, stored.readings)
         source = {"cycle": stored.number, "time": stored.time, "values": values}
         held = Arrival(received, stored.id)
-        return Cycle(source, stored.number, None, stored.time, stored.readings, unread, held=held)
+        return Cycle(
+            source, stored.number, None, stored.time, stored.readings, unread, held=held, own=True
+        )
 
     def _select(self, condition: str, parameters: tuple[int, ...]) -> list[Stored]:
         columns = "id, life, cycle, time, readings, superseded, layout"

@@ -44,11 +44,8 @@ class Commands:
             id_ = id_[:200] if isinstance(id_, str) else None
             return Response(id=id_, ok=False, error=first_problem(error))
 
-        store, key, message = (
-            self.intake.store,
-            (fleet, name, command.id),
-            command.model_dump_json(),
-        )
+        store = self.intake.store
+        key, message = (fleet, name, command.id), command.model_dump_json()
         query = "SELECT message, response FROM commands WHERE fleet = ? AND name = ? AND id = ?"
         if before := store.execute(query, key).fetchone():
             if before[0] != message:
@@ -155,12 +152,15 @@ class Commands:
 
     def _corrected(self, readings: bytes, time: str | None, amend: Amend) -> Cycle:
         channels = self.intake.policy.manifest.channels.names
-        changes = amend.values or {}
-        if unknown := [name for name in changes if not self.reader.channel(name)]:
-            raise CommandError(f"{unknown[0][:80]!r} is none of {', '.join(channels)}")
-        changed = set(map(self.reader.channel, changes))
-        kept = {k: v for k, v in by_name(channels, readings).items() if k not in changed}
-        return self.reader.read_one({"cycle": amend.cycle, "time": time, "values": kept | changes})
+        changes = {}
+        for name, reading in (amend.values or {}).items():
+            if not (channel := name if name in channels else self.reader.channel(name)):
+                raise CommandError(f"{name[:80]!r} is none of {', '.join(channels)}")
+            if channel in changes:
+                raise CommandError(f"{channel} is given twice")
+            changes[channel] = reading
+        values = by_name(channels, readings) | changes
+        return self.reader.read_own({"cycle": amend.cycle, "time": time, "values": values})
 
     def _reprocess(self, engine: Engine, command: Reprocess) -> str:
         quarantine = self.intake.quarantine

@@ -36,23 +36,22 @@ def status(monitor: Monitor, state: Literal["online", "offline"]) -> str:
         sensors=policy.manifest.channels.sensors,
         cycle_topic=topics.cycle_template,
         fleets=topics.fleets,
-        real_engines=monitor.engines.census()[1],
+        real_engines=monitor.engines.census().any_real,
     ).model_dump_json()
 
 
 class Connection:
     """A link with the daemon's persistent session, and the courier that uses it."""
 
-    def __init__(self, monitor: Monitor, *, after_loss: bool) -> None:
+    def __init__(self, monitor: Monitor) -> None:
         store, topics = monitor.store, monitor.topics
         self._topic = topics.of_daemon("status")
         self._announced: tuple[str, float, bool] | None = None
         will = (self._topic, status(monitor, "offline"))
         self.link = Link(monitor.policy.settings, f"rulwatch-{topics.daemon}", will)
         self.courier = Courier(store, self.link)
-        self._after_loss = after_loss
 
-    def begin(self, monitor: Monitor) -> None:
+    def begin(self, monitor: Monitor, *, after_loss: bool) -> None:
         """Subscribe, and queue whatever the broker may have lost."""
         store, topics, link = monitor.store, monitor.topics, self.link
         inputs = topics.input_filters()
@@ -67,12 +66,12 @@ class Connection:
             store.remember("filters", inputs + echoes)
             retain_only_newest(store)
             # A broker that crashed may have the session, and yet an old copy of all else.
-            restore_retained(store, topics, everything=self._after_loss or not link.session_present)
+            restore_retained(store, topics, everything=after_loss or not link.session_present)
 
     def announce(self, monitor: Monitor) -> None:
         """Publish the status once subscribed, and again whenever it changes."""
         policy = monitor.policy
-        facts = (policy.label, policy.settings.confidence, monitor.engines.census()[1])
+        facts = (policy.label, policy.settings.confidence, monitor.engines.census().any_real)
         if self.link.ready and facts != self._announced:
             self.link.publish(self._topic, status(monitor, "online"), retain=True)
             if self._announced is None:

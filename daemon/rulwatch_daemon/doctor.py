@@ -53,7 +53,7 @@ def check_store(settings: Settings) -> str:
     with read_store(state) as store:
         check_integrity(store)
         return (
-            f"{nearest}: {Engines(store).census()[0]} engines, "
+            f"{nearest}: {Engines(store).census().watched} engines, "
             f"{store.value('SELECT count(*) FROM quarantine')} cycles in quarantine, "
             f"{store.value('SELECT count(*) FROM outbox')} messages to send, "
             f"{free / 10**9:.1f} GB free"
@@ -69,7 +69,7 @@ def check_broker(settings: Settings) -> str:
         link.publish(topic, token)
 
         def returned() -> bool:
-            if refusal := next((refusal for _, refusal in link.receipts if refusal), None):
+            if refusal := link.refusal:
                 raise BrokerError(f"a publish on {topic} was refused ({refusal}); check the ACL")
             return any(delivery.payload == token.encode() for delivery in link.inbox)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rulwatch_daemon.messages import Alert, AlertKind
 from rulwatch_daemon.store import Store
@@ -55,7 +55,13 @@ class Engine:
         return self.fleet.startswith(REPLAY_PREFIX)
 
     def age(self, cycle: int) -> int:
+        """Which cycle of this life it is, counting from 1. The models know only ages."""
         return cycle - self.first_cycle + 1
+
+
+class Census(NamedTuple):
+    watched: int
+    any_real: bool  # whether any of those is not part of a replay
 
 
 class Engines:
@@ -65,7 +71,7 @@ class Engines:
         self._store = store
         self._loaded: dict[tuple[str, str], Engine] = {}
         self._touched: dict[int, Engine] = {}
-        self._census: tuple[int, bool] | None = None
+        self._census: Census | None = None
 
     def find(self, fleet: str, name: str) -> Engine | None:
         """The engine of this name, whose changes `save` will write."""
@@ -89,7 +95,7 @@ class Engines:
         )
         engine = self.find(fleet, name)
         assert engine
-        self._census = count + 1, any_real or not engine.replayed
+        self._census = Census(count + 1, any_real or not engine.replayed)
         return engine
 
     def rename(self, engine: Engine, fleet: str, name: str) -> None:
@@ -107,16 +113,16 @@ class Engines:
         del self._loaded[engine.fleet, engine.name], self._touched[engine.id]
         self.recount()
 
-    def census(self) -> tuple[int, bool]:
-        """How many engines are watched, and whether any of them is real."""
+    def census(self) -> Census:
         if self._census is None:
             self._write()
             query = f"SELECT count(*), max(NOT {REPLAYED}) FROM engines WHERE {WATCHED}"
             count, any_real = self._store.execute(query).fetchone()
-            self._census = count, bool(any_real)
+            self._census = Census(count, bool(any_real))
         return self._census
 
     def recount(self) -> None:
+        """Call this when an engine starts or stops being watched."""
         self._census = None
 
     def save(self) -> None:

@@ -45,6 +45,8 @@ class Sorted:
 
 @dataclass(frozen=True)
 class Intake:
+    """`take` is the way in. It only decides: the archive, quarantine and forecaster do the rest."""
+
     store: Store
     policy: Policy
     archive: Archive
@@ -124,6 +126,7 @@ class Intake:
             sorted_.bygone.append(cycle)
 
     def _life_of(self, engine: Engine, cycle: Cycle, number: int, *, is_first: bool) -> int:
+        """The life that a cycle belongs to, which is the current one or one that has ended."""
         if cycle.life and cycle.life > engine.life:
             if engine.newest or not is_first or self._was_overhauled(engine):
                 detail = f"the cycle is of life {cycle.life}, and the engine is in {engine.life}"
@@ -178,6 +181,7 @@ class Intake:
             sorted_.refused.append((fresh.pop(number), UnusableError(WILD, detail)))
 
     def _known_ages(self, engine: Engine) -> range | None:
+        """The ages believed so far. After an overhaul, a life is known to start from nothing."""
         if engine.earliest and engine.newest:
             return range(engine.age(engine.earliest), engine.age(engine.newest) + 1)
         return range(1) if engine.life > 1 and self._was_overhauled(engine) else None
@@ -279,6 +283,7 @@ class Intake:
             self.journal.event(engine, "rejection", rejection.model_dump_json())
 
     def _hear(self, engine: Engine) -> None:
+        """The engine has reported, so its time towards `silent` starts again."""
         engine.heard, engine.heard_watch = self.journal.now, self.journal.watch
         if engine.status == "parked":
             engine.status = "running"

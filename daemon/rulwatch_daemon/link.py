@@ -91,6 +91,11 @@ class Link:
     def full(self) -> bool:
         return len(self.inbox) >= MAX_INBOX or self._inbox_bytes >= MAX_INBOX_BYTES
 
+    @property
+    def refusal(self) -> str | None:
+        """Why the broker refused a publish, if one of `receipts` says that it did."""
+        return next((refusal for _, refusal in self.receipts if refusal), None)
+
     def subscribe(self, filters: Sequence[str], qos: int = 1) -> None:
         self._subscribing.add(self._client.subscribe([(one, qos) for one in filters])[1])
 
@@ -117,6 +122,7 @@ class Link:
                 client.loop_write()
                 if self.lost:
                     return
+            # Bytes that TLS has already decrypted do not show in a poll.
             if not (isinstance(sock, ssl.SSLSocket) and sock.pending()):
                 poller.register(sock, select.POLLIN | select.POLLOUT * client.want_write())
                 if not any(events & ~select.POLLOUT for _, events in poller.poll(timeout * 1000)):
@@ -178,10 +184,8 @@ class Link:
             properties.SessionExpiryInterval = _NEVER_EXPIRES if persistent else 0
             properties.ReceiveMaximum = WINDOW
             options = {"clean_start": not persistent, "properties": properties}
-        host, port = (
-            str(url.host).strip("[]"),
-            url.port or (8883 if url.scheme == "mqtts" else 1883),
-        )
+        host = str(url.host).strip("[]")
+        port = url.port or (8883 if url.scheme == "mqtts" else 1883)
         try:
             self._client.connect(host, port, KEEPALIVE, **options)
         except ssl.SSLCertVerificationError as error:

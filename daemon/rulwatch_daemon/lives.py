@@ -67,7 +67,8 @@ def move(intake: Intake, engines: Engines, engine: Engine, command: Move) -> str
 
     for alert in list(engine.alerts.values()):
         detail = f"moved from {marker}; {alert.detail}"[:500]
-        intake.alerts.change(engine, alert, detail, **command.signature())
+        # It keeps its signature, or the mover would seem to have acknowledged or raised it.
+        intake.alerts.change(engine, alert, detail, by=alert.by, note=alert.note)
     intake.forecaster.revise(engine)
     intake.retake(engine, cycles)
     return f"{marker} is now {engine}"

@@ -70,6 +70,7 @@ class Monitor:
             self._reader.read(message.payload) if route and route.kind == "cycle" else []
             for message, route in zip(messages, routes, strict=True)
         ]
+        # Screening needs no history, so the whole batch takes one call.
         self._intake.screen([cycle for array in cycles for cycle in array])
         for taken, (message, route, array) in enumerate(zip(messages, routes, cycles, strict=True)):
             if taken and enough():
@@ -80,7 +81,7 @@ class Monitor:
 
     def load(self, fleet: str, name: str, sources: Sequence[object]) -> Sorted:
         """Take an engine's past, as if it had come in one array."""
-        cycles = [self._reader.read_one(source) for source in sources]
+        cycles = [self._reader.read_own(source) for source in sources]
         self._intake.screen(cycles)
         engine = self.engines.find(fleet, name) or self._create(fleet, name)
         return self._intake.take(engine, cycles)
@@ -88,6 +89,7 @@ class Monitor:
     def tend(self, enough: Callable[[], bool] = _never) -> bool:
         """Do a share of the work that time or a new policy brings. Return whether more is left."""
         self.store.remember("watch", self._journal.watch)
+        # A list, so that each chore gets its turn even if the one before has more to do.
         return any([self.judge_stale(enough), self._notice_silence(), self._expire_replays()])
 
     def judge_stale(self, enough: Callable[[], bool] = _never) -> bool:
@@ -130,7 +132,7 @@ class Monitor:
 
     def _admit(self, route: Route) -> Engine | None:
         limit = self.policy.settings.max_engines
-        if self.engines.census()[0] < limit:
+        if self.engines.census().watched < limit:
             return self._create(route.fleet, route.engine)
         detail = f"the daemon watches {limit} engines already; retire some, or raise max_engines"
         self._turn_away(route, "too_many_engines", detail)

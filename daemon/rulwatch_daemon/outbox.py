@@ -18,6 +18,8 @@ log = structlog.get_logger()
 
 
 class Letter(NamedTuple):
+    """A row of the outbox."""
+
     id: int
     kind: str
     topic: str
@@ -81,6 +83,7 @@ class Courier:
         self._more = self._more_alerts = True
 
     def send(self) -> None:
+        """Note what the broker has confirmed, and fill the window again."""
         self._read_receipts()
         if self._retry_at and time.monotonic() > self._retry_at:
             if self._in_flight:
@@ -123,11 +126,12 @@ class Courier:
         return bool(self._delivered)
 
     def _start_over(self) -> None:
-        self._ready: deque[Letter] = deque()
-        self._blocked: set[str] = set()
-        self._unechoed: dict[str, deque[Letter]] = {}
+        """Forget what was sent, so that all that is still in the outbox goes again."""
+        self._ready: deque[Letter] = deque()  # fetched, and not yet sent
+        self._blocked: set[str] = set()  # topics on which the broker refused a message
+        self._unechoed: dict[str, deque[Letter]] = {}  # by topic; see `hear_echo`
         self._retry_at = None
-        self._last_alert = self._last_other = 0
+        self._last_alert = self._last_other = 0  # the highest ids fetched
         self.notify()
 
     def _fetch_alerts(self) -> None:
@@ -169,13 +173,14 @@ class Courier:
         metrics.REFUSED.inc()
         topic = letter.topic if letter else "the daemon's status"
         log.error("the broker refused a publish; check its ACL", topic=topic, reason=refusal)
-        if letter and letter.kind == "notice":
+        if letter and letter.kind == "notice":  # a flood of rejections must not fill the disk
             self._delivered.append(letter.id)
         elif letter:
             self._blocked.add(letter.topic)
             self._doubt()
 
     def _doubt(self) -> None:
+        """Start over after a while, unless all is proven by then."""
         self._retry_at = self._retry_at or time.monotonic() + self._patience
 
     def _retry(self) -> None:

@@ -85,6 +85,7 @@ class Cycle:
     unread: str | None = None
     problem: UnusableError | None = None
     held: Arrival | None = None  # set when this is not its first time through
+    own: bool = False  # whether we wrote `source` ourselves; see `CycleReader.read_own`
 
 
 def decode(payload: bytes) -> Any:
@@ -105,6 +106,7 @@ class CycleReader:
     def __init__(self, channels: Channels, columns: Mapping[str, str]) -> None:
         self._channels = channels
         self._columns = columns
+        self._plain = CycleReader(channels, {}) if columns else self
         self._pack = Struct(f"{len(channels.names)}d").pack
         self._channel = lru_cache(maxsize=4096)(self._find_channel)
         self._field = lru_cache(maxsize=4096)(self._find_field)
@@ -138,6 +140,12 @@ class CycleReader:
             cycle.problem = UnusableError("invalid", first_problem(error), keep=keep)
         except UnusableError as problem:
             cycle.problem = problem.with_traceback(None)
+        return cycle
+
+    def read_own(self, source: Any) -> Cycle:
+        """Read a cycle that is in our names already, and must not go through the map again."""
+        cycle = self._plain.read_one(source)
+        cycle.own = True
         return cycle
 
     def channel(self, name: str) -> str | None:

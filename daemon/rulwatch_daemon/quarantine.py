@@ -51,8 +51,11 @@ class Quarantine:
         last_stored = "SELECT coalesce(max(id), 0) FROM cycles"
         received, follows, id_ = cycle.held or Arrival(now, self._store.value(last_stored))
         self._store.execute(
-            "INSERT INTO quarantine VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (id_, engine.id, cycle.life, cycle.number, reason, received, follows, checksum, text),
+            "INSERT INTO quarantine VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(id_, engine.id, cycle.life, cycle.number, reason),
+                *(received, follows, cycle.own, checksum, text),
+            ),
         )
         self._size += 1
         engine.may_hold_wild |= reason == WILD
@@ -89,10 +92,11 @@ class Quarantine:
 
     def read(self, id_: int) -> Cycle:
         """A held cycle, read with today's bundle and column map."""
-        life, received, follows, text = self._store.execute(
-            "SELECT life, received, follows, message FROM quarantine WHERE id = ?", (id_,)
+        life, received, follows, own, text = self._store.execute(
+            "SELECT life, received, follows, own, message FROM quarantine WHERE id = ?", (id_,)
         ).fetchone()
-        cycle = self._reader.read_one(from_json(text))
+        read = self._reader.read_own if own else self._reader.read_one
+        cycle = read(from_json(text))
         cycle.life, cycle.held = cycle.life or life, Arrival(received, follows, id_)
         return cycle
 

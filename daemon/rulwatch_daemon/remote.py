@@ -33,8 +33,8 @@ def send_command(settings: Settings, engine: str, fields: dict[str, object], wai
         responses: list[Response] = []
 
         def answered() -> bool:
-            if refusal := next((refusal for _, refusal in link.receipts if refusal), None):
-                raise BrokerError(f"the broker refused the command ({refusal}); check its ACL")
+            if link.refusal:
+                raise BrokerError(f"the broker refused the command ({link.refusal}); check its ACL")
             link.acknowledge(deliveries := link.take())
             heard = (one.payload for one in deliveries if one.topic == base + "response")
             responses.extend(

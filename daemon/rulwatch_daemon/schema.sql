@@ -44,6 +44,7 @@ CREATE TABLE quarantine (
     reason   TEXT NOT NULL,
     received REAL NOT NULL,
     follows  INTEGER NOT NULL,  -- the id of the last cycle stored before it came
+    own      INTEGER NOT NULL,  -- whether we wrote `message` ourselves, so that no map applies
     checksum INTEGER NOT NULL,  -- of `message`, to find a repeat among cycles that have no number
     message  TEXT NOT NULL
 ) STRICT;

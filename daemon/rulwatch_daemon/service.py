@@ -72,6 +72,8 @@ class Signals:
 
 
 class Service:
+    """Joins a monitor to the broker, and keeps it going through losses of broker or store."""
+
     def __init__(self, store: Store, policy: Policy) -> None:
         self._store = store
         self._monitor = Monitor(store, policy)
@@ -86,13 +88,14 @@ class Service:
         metrics.STORE_WRITABLE.set(1)
 
     def turn(self) -> None:
+        """Do one short step of whatever is due."""
         try:
             self._keep_time()
             if self._store_failed:
                 self._recover()
             elif self._connection:
                 self._serve(self._connection)
-            elif self._batch:
+            elif self._batch:  # it cannot be acknowledged on the next connection, so it goes first
                 self._commit()
             else:
                 self._connect()
@@ -136,7 +139,7 @@ class Service:
             time.sleep(min(wait, NAP))
             return
         try:
-            self._connection = Connection(self._monitor, after_loss=self._backoff.had_loss)
+            self._connection = Connection(self._monitor)
         except SettingsError as error:
             if not self._backoff.had_loss:
                 raise
@@ -146,14 +149,16 @@ class Service:
         else:
             self._backoff.connected()
             self._last_turn = time.monotonic()
-            self._connection.begin(self._monitor)
+            self._connection.begin(self._monitor, after_loss=self._backoff.had_loss)
 
     def _serve(self, connection: Connection) -> None:
         link, courier = connection.link, connection.courier
         connection.announce(self._monitor)
         courier.send()
+        # Chores and new batches both add to the outbox, so for a while they yield to a full one.
         chores_due = time.monotonic() >= self._next_chores + (CHORES if courier.busy else 0)
-        link.pump(0 if chores_due or self._batch or (link.inbox and not courier.busy) else NAP)
+        has_work = chores_due or self._batch or (link.inbox and not courier.busy)
+        link.pump(0 if has_work else NAP)
         lingering = courier.busy and time.monotonic() - link.inbox_since < LINGER
         if link.lost or (not self._batch and (link.full or not lingering)):
             self._read(connection)
@@ -174,6 +179,7 @@ class Service:
                 self._batch.append(delivery)
 
     def _commit(self, *, chores: bool = False) -> None:
+        """Take as much of the batch as one stint allows, and only then acknowledge that much."""
         batch, connection, monitor = self._batch, self._connection, self._monitor
         deadline = time.monotonic() + STINT
 
@@ -196,6 +202,7 @@ class Service:
             connection.courier.notify()
 
     def _keep_time(self) -> None:
+        """Run the clock of time spent online, and once a pulse show that the loop is turning."""
         now = time.monotonic()
         if self._connection:
             self._watch += now - self._last_turn

@@ -89,11 +89,16 @@ def open_store(state: Path) -> Iterator[Store]:
             yield store
 
 
-def read_store(state: Path) -> AbstractContextManager[Store]:
-    """One consistent view of the store in the folder `state`, whether or not a daemon runs."""
+def find_store(state: Path) -> Path:
+    """The file of the store in the folder `state`, which must have one."""
     if not (state / FILE_NAME).exists():
         raise StoreError(f"there is no store in {state}; give the daemon's --state or --config")
-    return read_file(state / FILE_NAME)
+    return state / FILE_NAME
+
+
+def read_store(state: Path) -> AbstractContextManager[Store]:
+    """One consistent view of the store in the folder `state`, whether or not a daemon runs."""
+    return read_file(find_store(state))
 
 
 @contextmanager

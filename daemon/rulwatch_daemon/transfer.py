@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
@@ -12,8 +12,10 @@ from rulwatch_daemon.archive import by_name, layouts
 from rulwatch_daemon.engines import REPLAYED
 from rulwatch_daemon.errors import StoreError
 from rulwatch_daemon.monitor import CHORE_SIZE, Monitor
+from rulwatch_daemon.parsing import CycleMessage
 from rulwatch_daemon.store import Store
 from rulwatch_daemon.topics import split_engine
+from rulwatch_models.columns import CYCLE, IGNORE
 from rulwatch_models.errors import DataError
 from rulwatch_models.spreadsheet import as_text
 from rulwatch_models.table import Table
@@ -25,18 +27,16 @@ class Imported:
     refused: Counter[str] = field(default_factory=Counter)  # by reason
 
 
+def file_columns(columns: Mapping[str, str]) -> dict[str, str]:
+    """The daemon's column map, for a table, which has no place for a message's `time` or `life`."""
+    only_in_messages = CycleMessage.model_fields.keys() - {CYCLE}
+    return {old: IGNORE if new in only_in_messages else new for old, new in columns.items()}
+
+
 def import_table(monitor: Monitor, table: Table, fleet: str) -> Imported:
     """Take each engine's rows as one array of cycles. Doing it twice changes nothing."""
+    _check_import(monitor, table, fleet)
     store = monitor.store
-    for name in table.names:
-        split_engine(f"{fleet}/{name}")
-    if not monitor.topics.takes(fleet):
-        raise DataError(f"this daemon does not take the fleet {fleet}; add it to `fleets`")
-    watched, _ = monitor.engines.census()
-    new = sum(monitor.engines.find(fleet, name) is None for name in table.names)
-    if watched + new > monitor.policy.settings.max_engines:
-        raise DataError(f"{new} more engines are too many; raise max_engines")
-
     order = np.argsort(table.engines, kind="stable")
     edges = np.searchsorted(table.engines[order], np.arange(1, len(table.names)))
     engines = list(zip(table.names, np.split(order, edges), strict=True))
@@ -87,6 +87,22 @@ def export_rows(store: Store, fleets: Sequence[str]) -> Iterator[list[object]]:
         ):
             values = by_name(stored[layout], readings)
             yield [label, cycle - first_cycle + 1, *map(values.get, channels), status]
+
+
+def _check_import(monitor: Monitor, table: Table, fleet: str) -> None:
+    for name in table.names:
+        split_engine(f"{fleet}/{name}")
+    if not monitor.topics.takes(fleet):
+        raise DataError(f"this daemon does not take the fleet {fleet}; add it to `fleets`")
+    # Taken for running, an engine that failed long ago would page someone today.
+    if table.unfailed and (ended := [name for name in table.names if name not in table.unfailed]):
+        raise DataError(
+            f"the status column does not say that engine {ended[0]} is running; "
+            "import only the rows of running engines, or move a whole store with `rulwatch backup`"
+        )
+    new = sum(monitor.engines.find(fleet, name) is None for name in table.names)
+    if monitor.engines.census().watched + new > monitor.policy.settings.max_engines:
+        raise DataError(f"{new} more engines are too many; raise max_engines")
 
 
 def _as_messages(table: Table) -> list[dict[str, object]]:

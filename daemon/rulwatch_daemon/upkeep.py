@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from rulwatch_daemon.errors import StoreError
-from rulwatch_daemon.store import FILE_NAME, Store, open_store, read_file, read_store
+from rulwatch_daemon.store import FILE_NAME, Store, find_store, open_store, read_file, read_store
 
 REVISIONS_SKIPPED = 1000
 
@@ -45,7 +45,7 @@ def prune(state: Path, before: datetime) -> int:
     Alerts and commands stay: they are small, and they are what an audit asks for.
     """
     ended = "(engine, life) IN (SELECT engine, life FROM ended_lives WHERE ended < ?)"
-    read_store(state)  # refuses a mistyped folder, which must not get a new, empty store
+    find_store(state)  # a mistyped folder must not get a new, empty store
     with open_store(state) as store:
         with store.transaction():
             store.execute(f"DELETE FROM predictions WHERE {ended}", (before.timestamp(),))

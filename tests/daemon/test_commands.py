@@ -151,6 +151,13 @@ def test_a_move_takes_the_life_and_the_open_alert_and_leaves_nothing_retained(be
     assert bench.reasons() == []
 
 
+def test_a_moved_alert_still_names_who_acknowledged_it(bench):
+    bench.send(life())
+    bench.obey("ack", revision=1, by="ada")
+    bench.obey("move", to="south/3", by="bob")
+    assert bench.retained("alert/low_rul", "south/3")["by"] == "ada"
+
+
 def test_cycles_sent_to_the_old_name_are_held_until_a_second_move(bench):
     bench.send(life()[:20])
     bench.obey("move", to="south/3")
@@ -204,6 +211,16 @@ def test_an_amendment_keeps_the_original_and_survives_its_redelivery(bench):
     assert [bool(version["superseded"]) for version in versions] == [True, False]
     assert versions[0]["values"] == named(cycles[-2])
     assert bench.reasons() == []
+
+
+def test_stored_readings_never_go_through_the_column_map_again(make_bench):
+    bench = make_bench(columns={"T50": "ignore", "EGT": "T50", "cycle": "ignore", "n": "cycle"})
+    for cycle in (life()[150], *life()[:3]):  # the first is stored, and then outvoted and held
+        own_meanings = {"cycle": "cruise", "T50": 0}
+        bench.send(named(cycle) | own_meanings | {"n": cycle["cycle"], "EGT": named(cycle)["T50"]})
+    bench.obey("reprocess", trust=True)
+    bench.obey("amend", cycle=151, values={"T24": 642.5})
+    assert bench.history("cycle")[-1].content["values"] == named(changed(life()[150], T24=642.5))
 
 
 def test_an_amendment_can_take_the_held_readings(bench):

@@ -75,6 +75,25 @@ def test_import_reports_what_it_could_not_use(bench, on_store, tmp_path):
     assert "1 were rejected (wild_cycle)" in result.stderr
 
 
+def test_import_reads_a_file_with_the_gateways_column_map(bench, on_store, tmp_path, monkeypatch):
+    bench.close()
+    monkeypatch.setenv("RULWATCH_COLUMNS", "ts=time,EGT=T50")
+    frame = as_table(life()[:5]).to_frame().rename(columns={"T50": "EGT"})
+    frame.assign(ts="2027-01-02T10:00:00Z").to_csv(tmp_path / "past.csv", index=False)
+    result = on_store("import", tmp_path / "past.csv", "--fleet", "north", "--bundle", "lite")
+    assert "Stored 5 cycles" in result.stdout
+
+
+def test_import_does_not_take_an_exported_failure_for_a_running_engine(bench, on_store, tmp_path):
+    bench.send(life()[:5])
+    bench.obey("overhaul", failed=True)
+    bench.send(life(1)[:5])
+    bench.close()
+    (tmp_path / "lives.csv").write_text(on_store("export").stdout)
+    with pytest.raises(DataError, match="north:17:1 is running"):
+        on_store("import", tmp_path / "lives.csv", "--fleet", "south", "--bundle", "lite")
+
+
 def test_export_gives_each_life_as_corrected_with_its_outcome(bench, on_store):
     bench.send(life()[:10])
     bench.obey("amend", cycle=2, values={"T50": None})

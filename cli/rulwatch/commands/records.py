@@ -2,7 +2,6 @@
 
 import csv
 import sys
-from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ from typing import Annotated
 import typer
 
 from rulwatch.commands.engines import EngineArgument
+from rulwatch.commands.printing import print_json, print_table
 from rulwatch.commands.run import (
     BundleSetting,
     ConfidenceSetting,
@@ -17,6 +17,7 @@ from rulwatch.commands.run import (
     CriticalSetting,
     StateOption,
     ThresholdSetting,
+    state_folder,
 )
 from rulwatch.options import ColumnsOption, EncodingOption, JsonOption
 
@@ -40,15 +41,15 @@ def history(
     from rulwatch_daemon.store import read_store
     from rulwatch_daemon.topics import split_engine
 
-    with read_store(_state(config, state)) as store:
+    with read_store(state_folder(config, state)) as store:
         entries = history(store, *split_engine(engine))
     hidden = ("cycle", "prediction") if brief else ()
     entries = [e for e in entries if e.kind not in hidden and life in (None, e.life)]
     if json:
-        _print_json(entries)
+        print_json(entries)
     else:
         rows = [(f"{e.at:%F %T}", e.life, e.cycle, e.kind, e.describe()) for e in entries]
-        _print_table(("UTC", "life", "cycle", "kind", "what"), rows)
+        print_table(("UTC", "life", "cycle", "kind", "what"), rows)
 
 
 @app.command("import", rich_help_panel=PANEL)
@@ -68,11 +69,12 @@ def import_(
     from rulwatch_daemon.policy import Policy
     from rulwatch_daemon.settings import load_settings
     from rulwatch_daemon.store import open_store
-    from rulwatch_daemon.transfer import import_table
+    from rulwatch_daemon.transfer import file_columns, import_table
 
     silence_logs()
     policy = Policy.load(load_settings(config, needs_bundle=True, state=state, bundle=bundle))
-    table = read_for(policy.predictor.bundle, file, columns or policy.settings.columns, encoding)
+    columns = columns or file_columns(policy.settings.columns)
+    table = read_for(policy.predictor.bundle, file, columns, encoding)
     with open_store(policy.settings.state) as store:
         policy.check_intended(store)
         imported = import_table(Monitor(store, policy), table, fleet)
@@ -99,7 +101,7 @@ def export(
     from rulwatch_daemon.store import read_store
     from rulwatch_daemon.transfer import export_rows
 
-    with read_store(_state(config, state)) as store:
+    with read_store(state_folder(config, state)) as store:
         csv.writer(sys.stdout, lineterminator="\n").writerows(export_rows(store, fleet or []))
 
 
@@ -124,7 +126,7 @@ def preview(
     settings = load_settings(config, needs_bundle=True, state=state, confidence=confidence, **flags)
     result = preview(Policy.load(settings))
     if json:
-        _print_json(result)
+        print_json(result)
         return
     for key, after in result.after.items():
         if result.before and (before := result.before[key]) != after:
@@ -134,7 +136,7 @@ def preview(
             (f"{c.fleet}/{c.engine}", c.lower_before, c.lower_after, c.change)
             for c in result.changes
         ]
-        _print_table(("engine", "lower now", "lower then", "change"), rows)
+        print_table(("engine", "lower now", "lower then", "change"), rows)
     typer.echo(f"Alerts would change for {len(result.changes):,} of {result.engines:,} engines.")
 
 
@@ -147,7 +149,7 @@ def backup(
     """Copy the store to one file. The daemon can keep running."""
     from rulwatch_daemon.upkeep import backup
 
-    backup(_state(config, state), file)
+    backup(state_folder(config, state), file)
     typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB).")
 
 
@@ -160,7 +162,7 @@ def restore(
     """Check a backup, and make it the store of a folder that has none."""
     from rulwatch_daemon.upkeep import restore
 
-    restore(file, folder := _state(config, state))
+    restore(file, folder := state_folder(config, state))
     typer.echo(f"Restored {file} into {folder}.")
 
 
@@ -175,29 +177,6 @@ def prune(
     """Drop the cycles and predictions of ended lives, while the daemon is stopped."""
     from rulwatch_daemon.upkeep import prune
 
-    typer.echo(f"Dropped {prune(_state(config, state), before):,} cycles, with their predictions.")
-
-
-def _state(config: Path | None, state: Path | None) -> Path:
-    from rulwatch_daemon.settings import load_settings
-
-    return load_settings(config, state=state).state
-
-
-def _print_json(value: object) -> None:
-    from pydantic_core import to_json
-
-    typer.echo(to_json(value, indent=2))
-
-
-def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(*header, box=None, pad_edge=False)
-    for row in rows:
-        # Names and notes are the user's text: never markup, and never terminal control codes.
-        cells = ("" if cell is None else str(cell) for cell in row)
-        table.add_row(*(Text("".join(filter(str.isprintable, cell))) for cell in cells))
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    typer.echo(
+        f"Dropped {prune(state_folder(config, state), before):,} cycles, with their predictions."
+    )

@@ -34,6 +34,13 @@ ConfidenceSetting = Annotated[
 ]
 
 
+def state_folder(config: Path | None, state: Path | None) -> Path:
+    """Where a daemon with these options keeps its store."""
+    from rulwatch_daemon.settings import load_settings
+
+    return load_settings(config, state=state).state
+
+
 def run(
     config: ConfigOption = None,
     broker: BrokerOption = None,

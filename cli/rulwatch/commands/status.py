@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from rulwatch.commands.records import _print_json, _print_table, _state
-from rulwatch.commands.run import ConfigOption, StateOption
+from rulwatch.commands.printing import print_json, print_table
+from rulwatch.commands.run import ConfigOption, StateOption, state_folder
 from rulwatch.options import JsonOption
 
 ROWS = 50
@@ -37,11 +37,11 @@ def status(
     from rulwatch_daemon.web.overview import Query, overview
 
     query = Query(fleet=fleet, search=search, show=show, limit=limit or (None if json else ROWS))
-    with read_store(_state(config, state)) as store:
+    with read_store(state_folder(config, state)) as store:
         found = overview(store, query)
     if json:
-        _print_json(found)
+        print_json(found)
         return
     if found.engines:
-        _print_table(tables.TERMINAL_HEADER, tables.terminal_rows(found))
+        print_table(tables.TERMINAL_HEADER, tables.terminal_rows(found))
     typer.echo(tables.summary(found))
