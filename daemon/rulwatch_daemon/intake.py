@@ -14,9 +14,9 @@ from rulwatch_daemon.journal import Journal
 from rulwatch_daemon.messages import Rejection
 from rulwatch_daemon.parsing import Cycle, UnusableError
 from rulwatch_daemon.policy import Policy
-from rulwatch_daemon.quarantine import CONFLICT, WILD, Quarantine
+from rulwatch_daemon.quarantine import Quarantine
 from rulwatch_daemon.store import Store
-from rulwatch_models.ordering import WITNESSES, believed_ages, longest_step
+from rulwatch_models.ordering import CONFLICT, WILD, WITNESSES, believed_ages, longest_step
 
 MAX_REPORTED = 100  # rejections published for one message, and recorded for one bad streak
 

@@ -6,9 +6,9 @@ from rulwatch_daemon.errors import CommandError
 from rulwatch_daemon.intake import Intake
 from rulwatch_daemon.messages import Move, Overhaul, Retire
 from rulwatch_daemon.parsing import Cycle
-from rulwatch_daemon.quarantine import CONFLICT, Held
+from rulwatch_daemon.quarantine import Held
 from rulwatch_daemon.topics import REPLAY_PREFIX, split_engine
-from rulwatch_models.ordering import WITNESSES
+from rulwatch_models.ordering import CONFLICT, WITNESSES
 
 
 def overhaul(intake: Intake, engines: Engines, engine: Engine, command: Overhaul) -> str:

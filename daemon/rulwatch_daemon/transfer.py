@@ -95,7 +95,7 @@ def _check_import(monitor: Monitor, table: Table, fleet: str) -> None:
     if not monitor.topics.takes(fleet):
         raise DataError(f"this daemon does not take the fleet {fleet}; add it to `fleets`")
     # Taken for running, an engine that failed long ago would page someone today.
-    if table.unfailed and (ended := [name for name in table.names if name not in table.unfailed]):
+    if ended := [name for name, status in table.statuses.items() if status != "running"]:
         raise DataError(
             f"the status column does not say that engine {ended[0]} is running; "
             "import only the rows of running engines, or move a whole store with `rulwatch backup`"

@@ -7,11 +7,10 @@ import pandas as pd
 
 from rulwatch_models.arrays import Bools, Ints
 from rulwatch_models.life import NEW_LIFE
-from rulwatch_models.ordering import wild_cycles
+from rulwatch_models.ordering import CONFLICT, WILD, wild_cycles
 from rulwatch_models.predictor import Predictor
 from rulwatch_models.table import Table
 
-WILD, CONFLICT = "wild_cycle", "conflict"
 BOUNDS = ("rul", "lower", "upper")
 _ROWS = 32_768  # screened or predicted at a time, which bounds memory
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 Severity = Literal["warning", "critical"]
 
-# A lower bound is noisy, so an alert clears only well above the threshold, and only if it stays there.
+# A lower bound is noisy, so an alert clears only if it stays well above the threshold.
 CLEAR_FACTOR = 1.5
 CLEAR_CYCLES = 5
 

@@ -16,6 +16,9 @@ from rulwatch_models.arrays import Bools, Ints
 if TYPE_CHECKING:
     from rulwatch_models.manifest import Manifest
 
+# Why a cycle is held back: its number is not believed, or came before with other readings.
+WILD, CONFLICT = "wild_cycle", "conflict"
+
 WITNESSES = 3  # so many cycles close together are believed, however far they jumped
 
 

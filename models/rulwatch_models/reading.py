@@ -139,14 +139,13 @@ def _table(sheet: Sheet, request: Request) -> Table:
         readings.append(_readings(block, layout, mark))
         if layout.status is not None:
             _note_statuses(block[layout.status], engines[-1], cycles[-1], statuses)
-    unfailed = {name for name, i in names.items() if i in statuses and statuses[i][1] != "failed"}
     return Table(
         layout.channels,
         tuple(names),
         np.concatenate(engines),
         np.concatenate(cycles),
         np.concatenate(readings),
-        frozenset(unfailed),
+        {name: statuses[index][1] for name, index in names.items() if index in statuses},
         layout.unused,
     )
 

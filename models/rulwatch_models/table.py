@@ -1,6 +1,7 @@
 """Cycles of many engines, as they came from a file or a DataFrame."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,11 +22,16 @@ class Table:
     engines: Ints  # (rows,) indices into `names`
     cycles: Ints  # (rows,)
     readings: Floats  # (rows, channels), float64, NaN where missing
-    unfailed: frozenset[str] = frozenset()  # engines marked as still running, or removed
+    statuses: Mapping[str, str] = field(default_factory=dict)  # of the engines that have one
     unused: tuple[str, ...] = ()  # columns of the source that hold something and were not read
 
     def __len__(self) -> int:
         return len(self.cycles)
+
+    @property
+    def unfailed(self) -> frozenset[str]:
+        """The engines marked as still running, or as removed."""
+        return frozenset(name for name, status in self.statuses.items() if status != "failed")
 
     def take(self, rows: Ints | Bools) -> "Table":
         """These rows, in this order. `names` stays whole, so engines keep their indices."""

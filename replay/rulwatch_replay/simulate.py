@@ -94,9 +94,9 @@ def stop_early(fleet: Table, seed: int, share: float = 1.0) -> tuple[Table, Ints
     lives = np.bincount(fleet.engines)
     stopped = random.permutation(len(lives)) < round(share * len(lives))
     ruls = np.where(stopped, lives * random.uniform(0.03, 0.7, len(lives)), 0).astype(np.int64)
-    running = frozenset(name for name, rul in zip(fleet.names, ruls, strict=True) if rul)
+    running = {name: "running" for name, rul in zip(fleet.names, ruls, strict=True) if rul}
     table = fleet.take(fleet.cycles <= (lives - ruls)[fleet.engines])
-    return replace(table, unfailed=running), ruls
+    return replace(table, statuses=running), ruls
 
 
 def _fleet(

@@ -84,9 +84,10 @@ def test_import_reads_a_file_with_the_gateways_column_map(bench, on_store, tmp_p
     assert "Stored 5 cycles" in result.stdout
 
 
-def test_import_does_not_take_an_exported_failure_for_a_running_engine(bench, on_store, tmp_path):
+@pytest.mark.parametrize("failed", [True, False])
+def test_import_does_not_take_an_ended_life_for_a_running_engine(bench, on_store, tmp_path, failed):
     bench.send(life()[:5])
-    bench.obey("overhaul", failed=True)
+    bench.obey("overhaul", failed=failed)
     bench.send(life(1)[:5])
     bench.close()
     (tmp_path / "lives.csv").write_text(on_store("export").stdout)

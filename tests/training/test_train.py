@@ -36,8 +36,8 @@ def test_an_interrupted_run_resumes_and_gives_the_bundle_of_its_seed(fleet, tmp_
 
 
 def test_the_default_recipe_gives_both_models_from_disjoint_engines(fleet, tmp_path):
-    running = frozenset(fleet.names[:2])
-    twice = [("fleet", replace(fleet, unfailed=running))] * 2
+    running = dict.fromkeys(fleet.names[:2], "running")
+    twice = [("fleet", replace(fleet, statuses=running))] * 2
     bundle = train(twice, Job("both", effort=0.03), tmp_path)
     origin = bundle.manifest.provenance
     assert list(bundle.manifest.models) == ["bilstm_gru_attention", "bayesian_ensemble"]

@@ -113,7 +113,8 @@ def _sound(readings: Floats) -> Bools:
         return sound
     low, high = np.quantile(readings[sound], [0.005, 0.995], axis=0)
     room = np.where(high > low, 10 * (high - low), np.inf)
-    return sound & ((low - room <= readings) & (readings <= high + room)).all(axis=1)
+    sound &= ((low - room <= readings) & (readings <= high + room)).all(axis=1)
+    return sound
 
 
 def _usual_cap(channels: Channels, runs: Sequence[Run], recipe: Recipe) -> int:
