@@ -131,4 +131,4 @@ def _module(
         try:
             yield process
         finally:
-            process.kill()  # its state is about to be deleted
+            process.terminate()  # a clean stop, so that the daemon ends its web page too
