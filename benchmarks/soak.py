@@ -26,7 +26,7 @@ from tests.broker import Command, Subscriber, wait_until
 
 FLEET = "rul/north"
 TICK = 0.1  # seconds between bursts
-PARTS = 5  # of the run; caches fill during the first
+PARTS = 5  # of the run. At the default rate, SQLite's 32 MB cache fills during the first.
 MOST_GROWTH = 0.02  # from the second part to the last
 
 
@@ -89,7 +89,7 @@ def soak(seconds: float, rate: float, engines: int, bundle: str, seed: int = 0) 
     return Soak(cycles, retired, list(map(statistics.median, parts)))
 
 
-def main(minutes: float = 15, rate: float = 100, engines: int = 200, bundle: str = "lite") -> None:
+def main(minutes: float = 15, rate: float = 300, engines: int = 200, bundle: str = "lite") -> None:
     """Exit non-zero if memory keeps growing. `rate` is in messages a second."""
     result = soak(60 * minutes, rate, engines, bundle)
     print(f"{result.cycles:,} cycles predicted; {result.retired:,} engines retired and replaced")
