@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
@@ -42,12 +42,11 @@ def run_demo(data: Path | None, seconds: float | None, bundle: str) -> None:
         raise RulwatchError(f"the demo's engines are turbofans, and {bundle} is not for those")
     fleet, origin = _fleet(data)
     past, present = _split(fleet)
-    # Leave by the same door as Ctrl-C, so that the broker and the daemon are stopped too.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    # Being told to stop is the demo's normal end. An exit unwinds, and stops its processes too.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit())
     page = f"{HOST}:{free_port()}"
     with (
-        suppress(KeyboardInterrupt),
         TemporaryDirectory(prefix="rulwatch-demo-") as folder,
         _broker(Path(folder)) as (kind, settings),
         _daemon(Path(folder), settings, bundle, page),
