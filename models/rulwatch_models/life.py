@@ -95,6 +95,8 @@ class Follower:
         turn = _turns(engines)
         order = np.argsort(turn, kind="stable")
         opaque = self._opaque(lives)
+        # Wanted rows may be few and far between, and the networks like them in bulk.
+        gathered: list[tuple[Ints, Lives]] = []
         for start in range(0, len(order), _CHUNK):
             rows = order[start : start + _CHUNK]
             cycles = standardise(self._manifest, readings[rows])
@@ -104,8 +106,12 @@ class Follower:
                 after[step] = opaque[engines[rows[step]]]
                 self._step(after[step].view(self._record), ages[rows[step]], cycles, step)
                 opaque[engines[rows[step]]] = after[step]
-            if (keep := wanted[rows]).any():
-                yield rows[keep], after[keep].view(self._record)
+            gathered.append((rows[wanted[rows]], after[wanted[rows]]))
+            count = sum(len(kept) for kept, _ in gathered)
+            if count >= _CHUNK or (count and start + _CHUNK >= len(order)):
+                rows, after = map(np.concatenate, zip(*gathered, strict=True))
+                yield rows, after.view(self._record)
+                gathered = []
 
     def _opaque(self, lives: Lives) -> Lives:
         # NumPy copies plain bytes many times faster than it copies records field by field.

@@ -16,9 +16,9 @@ from rulwatch_training.summaries import Summary
 
 _BLUE, _RED = "#2563a8", "#c0392b"
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 68rem; margin: 2rem auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .3rem .7rem; text-align: right; border-bottom: 1px solid #dde2e8 }
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 76rem; margin: 2rem auto }
+table { border-collapse: collapse; font-size: 14px; white-space: nowrap }
+th, td { padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #dde2e8 }
 th:first-child, td:first-child { text-align: left }
 img { max-width: 100% }
 """
@@ -42,7 +42,9 @@ def write_report(path: Path, summary: Summary, plots: dict[str, Figure]) -> None
 
 
 def plot_lives(frame: pd.DataFrame, cap: int, threshold: float) -> Figure:
-    """Six of the engines in `outcomes`, evenly spread from the best predicted to the worst."""
+    """Six engines of `outcomes`, from best predicted to worst, among those seen near failure."""
+    left = frame.groupby("run")["truth"].transform("min")
+    frame = frame[left <= left[frame["last"]].median()]
     error = (frame["rul"] - frame["truth"].clip(upper=cap)).pow(2).groupby(frame["run"]).mean()
     ranked = error.dropna().sort_values().index
     chosen = ranked[np.unique(np.linspace(0, len(ranked) - 1, 6).round().astype(int))]

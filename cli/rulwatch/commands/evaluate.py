@@ -20,6 +20,8 @@ from rulwatch.options import (
 from rulwatch_models.errors import DataError, RulwatchError
 
 if TYPE_CHECKING:
+    from rulwatch_training.backtest import Backtest
+    from rulwatch_training.evaluate import Evaluation
     from rulwatch_training.summaries import Summary
 
 ReportOption = Annotated[
@@ -76,10 +78,7 @@ def evaluate(
     frame = scoring.outcomes(predictor, disturb_all(manifest, runs, disturb) if disturb else runs)
     result = scoring.evaluate(predictor, frame, sources, seen)
     summary = summarise_evaluation(result)
-    if as_json:
-        typer.echo(json.dumps(asdict(result), indent=2))
-    else:
-        _show(summary)
+    _show(result, summary, as_json)
     if report:
         from rulwatch_training import report as html
 
@@ -133,10 +132,7 @@ def backtest(
     frame = outcomes(predictor, runs)
     result = testing.backtest(predictor, frame, threshold, costs, count_seen(manifest, runs))
     summary = summarise_backtest(result)
-    if as_json:
-        typer.echo(json.dumps(asdict(result), indent=2))
-    else:
-        _show(summary)
+    _show(result, summary, as_json)
     if report:
         from rulwatch_training import report as html
 
@@ -148,7 +144,10 @@ def backtest(
         typer.echo(f"Wrote {report / 'backtest.html'}", err=True)
 
 
-def _show(summary: "Summary") -> None:
+def _show(result: "Evaluation | Backtest", summary: "Summary", as_json: bool) -> None:
+    if as_json:
+        typer.echo(json.dumps(asdict(result), indent=2))
+        return
     from rich import box
     from rich.console import Console
     from rich.table import Table
