@@ -7,8 +7,8 @@ import pandas as pd
 from pydantic_core import from_json, to_json
 
 from rulwatch_daemon.messages import Alert, Rejection
-from rulwatch_daemon.quarantine import WILD
 from rulwatch_models.arrays import Bools
+from rulwatch_models.ordering import WILD
 from rulwatch_models.table import Table
 
 # Mosquitto silently drops what exceeds 1,000 queued messages for a client, and one cycle can bring
