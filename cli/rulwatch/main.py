@@ -1,5 +1,6 @@
 """The `rulwatch` command."""
 
+import io
 import sys
 
 import typer
@@ -43,6 +44,8 @@ app.add_typer(data.app, name="data")
 
 def main() -> None:
     """Run a subcommand, and turn a user's mistake into one line and a non-zero exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # what one command writes, another reads as UTF-8
     try:
         app()
     except (RulwatchError, OSError) as error:

@@ -34,6 +34,8 @@ def status(monitor: Monitor, state: Literal["online", "offline"]) -> str:
         confidence=policy.settings.confidence,
         settings=policy.manifest.channels.settings,
         sensors=policy.manifest.channels.sensors,
+        unused=policy.manifest.unused,
+        cap=policy.manifest.cap,
         cycle_topic=topics.cycle_template,
         fleets=topics.fleets,
         real_engines=monitor.engines.census().any_real,

@@ -116,6 +116,10 @@ class Status(Message):
     """The channels of a positional cycle's `settings`, in order."""
     sensors: tuple[str, ...]
     """The channels of a positional cycle's `sensors`, in order."""
+    unused: tuple[str, ...]
+    """The channels that the bundle does without."""
+    cap: int
+    """The highest RUL that the bundle tells apart."""
     cycle_topic: str
     """Where cycles are read from, with `{fleet}` and `{engine}` to fill in."""
     fleets: tuple[str, ...]

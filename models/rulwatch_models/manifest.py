@@ -116,6 +116,11 @@ class Manifest(_Record):
         return self
 
     @property
+    def unused(self) -> tuple[str, ...]:
+        """The channels that a cycle may leave out."""
+        return tuple(name for name in self.channels.names if name not in self.used.names)
+
+    @property
     def sensor_columns(self) -> list[int]:
         """Where the used sensors are among all the channels."""
         return [self.channels.names.index(name) for name in self.used.sensors]

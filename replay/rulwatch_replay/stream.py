@@ -38,6 +38,11 @@ class Target:
     def channels(self) -> Channels:
         return Channels(self.daemon.settings, self.daemon.sensors)
 
+    @property
+    def used(self) -> Channels:
+        kinds = self.daemon.settings, self.daemon.sensors
+        return Channels(*(tuple(c for c in kind if c not in self.daemon.unused) for kind in kinds))
+
     def cycle_topic(self, engine: str) -> str:
         holes = {"{fleet}": self.fleet, "{engine}": engine, "+": "replay"}
         return "/".join(holes.get(level, level) for level in self.daemon.cycle_topic.split("/"))

@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from rulwatch_models.arrays import Floats
@@ -25,7 +24,7 @@ class Truth:
     """Accuracy at each engine's last predicted cycle, for `fused` and for each model."""
 
     engines: int
-    cap: float | None  # None if no prediction reached one
+    cap: int
     models: dict[str, Accuracy]
 
 
@@ -60,17 +59,16 @@ def summarise(target: Target, ledger: Ledger, seconds: float, truth: Truth | Non
     )
 
 
-def compare_with_truth(predictions: pd.DataFrame, table: Table, ruls: Floats) -> Truth | None:
+def compare_with_truth(
+    predictions: pd.DataFrame, table: Table, ruls: Floats, cap: int
+) -> Truth | None:
     """`ruls`, (engines,), is what is left after the last cycles of `table`, which may be unsent."""
     last = predictions.dropna(subset="rul").groupby("engine").tail(1)
     if last.empty:
         return None
     failures = pd.Series(table.last_cycles() + ruls, index=table.names)
     true = failures[last["engine"]].to_numpy() - last["cycle"].to_numpy()
-    # A capped prediction's upper bound is the bundle's cap.
-    caps = predictions.loc[predictions["capped"], "upper"]
-    cap = float(caps.min()) if len(caps) else None
-    true = true.clip(max=cap or np.inf)
+    true = true.clip(max=cap)
 
     def accuracy(prefix: str) -> Accuracy:
         rul, lower, upper = (last[prefix + bound].to_numpy() for bound in BOUNDS)

@@ -55,7 +55,7 @@ def test_a_row_that_the_daemon_would_reject_has_a_reason_and_no_numbers(model, f
     row = clean.iloc[[10]]
     extra = [
         row,
-        row.assign(T24=643.21),
+        row.assign(T24=row["T24"] + 0.5),
         row.assign(cycle=9000),
         row.assign(cycle=61, setting_1=15),
     ]
@@ -81,7 +81,8 @@ def test_a_file_that_cannot_be_judged_at_all_fails_with_the_cause(rulwatch, flee
 
 def test_engine_names_stay_text_and_logs_stay_out_of_the_csv(rulwatch, fleet):
     text = fleet.head(3).assign(engine=["007", "=1+1", "ESN-Ä12"], cycle=1).to_csv(index=False)
-    output = rulwatch("predict", "-", "--bundle", "lite", "--device", "auto", stdin=text).stdout
+    options, locale = ["--bundle", "lite", "--device", "auto"], {"PYTHONIOENCODING": "ascii"}
+    output = rulwatch("predict", "-", *options, stdin=text, env=locale).stdout
     names = [line.split(",")[0] for line in output.splitlines()]
     assert names == ["engine", "007", "'=1+1", "ESN-Ä12"]
 

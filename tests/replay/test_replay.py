@@ -35,6 +35,7 @@ def mute_daemon(broker, subscribe):
     def announce(name="main", **fields):
         status = Status.model_construct(
             **{"state": "online", "name": name, "version": "0", "bundle": "b", "confidence": 0.9}
+            | {"unused": cmapss.IDLE_SENSORS, "cap": 125}
             | {"cycle_topic": "rul/{fleet}/{engine}/cycle", "fleets": (), "real_engines": False}
             | vars(cmapss.CHANNELS)
             | fields

@@ -94,6 +94,6 @@ def test_truth_allows_for_last_cycles_that_were_lost():
     table = FLEET.take(np.arange(4))
     ledger = Ledger(table.take(np.arange(1)))
     ledger.receive(ledger.send()[0], "prediction", prediction(1, rul=50))
-    truth = compare_with_truth(ledger.frame(), table, np.full(10, 41.0))
+    truth = compare_with_truth(ledger.frame(), table, np.full(10, 41.0), cap=125)
     assert truth.models["fused"] == truth.models["one"]
     assert (truth.models["one"].rmse, truth.models["one"].coverage) == (50 - (41 + 3), 0)

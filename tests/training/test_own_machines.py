@@ -33,7 +33,7 @@ def test_pumps_train_a_bundle_that_the_daemon_serves(rulwatch, broker, subscribe
         )
     shape = ["--settings", "speed", "--window", 40, "--cap", 600, "--threshold", 150]
     trained = rulwatch(
-        "train", "history.csv", "--recipe", "lite", "--output", "pumps", "--effort", 0.15, *shape
+        "train", "history.csv", "--recipe", "lite", "--output", "pumps", "--effort", 0.5, *shape
     )
     assert "5 engines have not failed" in trained.stderr
     manifest = json.loads(rulwatch("bundle", "show", "pumps", "--json").stdout)

@@ -24,7 +24,6 @@ def show(
     if json:
         typer.echo(manifest.model_dump_json())
         return
-    unused = [name for name in manifest.channels.names if name not in manifest.used.names]
     confidences = manifest.calibration.confidences if manifest.calibration else ()
     facts = {
         "Bundle": bundle.label,
@@ -32,7 +31,7 @@ def show(
         "Adapted from": origin.adapted_from,
         "Settings": ", ".join(manifest.used.settings) or "none",
         "Sensors": ", ".join(manifest.used.sensors),
-        "Not used": ", ".join(unused),
+        "Not used": ", ".join(manifest.unused),
         "Conditions": str(len(manifest.scaling.mean)),
         "Window": f"{manifest.window} cycles",
         "RUL cap": f"{manifest.cap} cycles; the longest life was {manifest.oldest}",

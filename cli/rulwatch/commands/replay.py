@@ -81,7 +81,9 @@ def replay(
         raise RulwatchError(f"--output would overwrite the input {output}; name another file")
     settings = load_settings(config, broker=broker)
     target = find_target(settings, fleet or fresh_fleet(), force=force, patience=timeout)
-    table = read_table(file, channels=target.channels, columns=columns, encoding=encoding)
+    table = read_table(
+        file, channels=target.channels, required=target.used, columns=columns, encoding=encoding
+    )
     ruls = read_truth(truth, table, encoding) if truth else None
     faults = Faults(drop, repeat, reorder, stuck, spike)
     ledger = Ledger(schedule(table, faults, seed))
@@ -92,7 +94,8 @@ def replay(
         if saved:
             names = predictions["engine"].map(as_text)
             predictions.assign(engine=names).to_csv(saved, index=False, lineterminator="\n")
-    accuracy = None if ruls is None else compare_with_truth(predictions, table, ruls)
+    cap = target.daemon.cap
+    accuracy = None if ruls is None else compare_with_truth(predictions, table, ruls, cap)
     summary = summarise(target, ledger, seconds, accuracy)
     typer.echo(json.dumps(asdict(summary), indent=2) if as_json else _describe(summary))
 
@@ -139,10 +142,9 @@ def _describe(summary: "Summary") -> str:
         f"Alerts     {counts(summary.alerts)}",
     ]
     if truth := summary.truth:
-        capped = f", truth capped at {truth.cap:g}" if truth.cap else ""
         width = max(map(len, truth.models))
         lines += [
-            f"\nAt the last cycle of {truth.engines:,} engines{capped}:",
+            f"\nAt the last cycle of {truth.engines:,} engines, truth capped at {truth.cap}:",
             f"{'':{width}}    RMSE    Score  Coverage of {summary.confidence:.0%} intervals",
             *(
                 f"{name:{width}} {one.rmse:7.2f} {one.score:8.0f} {one.coverage:9.0%}"

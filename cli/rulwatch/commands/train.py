@@ -89,6 +89,8 @@ def train(
         for file in files
     ]
     for file, table in zip(files, tables, strict=True):
+        if table.unused:
+            typer.echo(f"{file}: not read as channels: {', '.join(table.unused)}", err=True)
         if table.unfailed:
             typer.echo(f"{file}: {len(table.unfailed)} engines have not failed; left out", err=True)
 
