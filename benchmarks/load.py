@@ -42,7 +42,7 @@ def connect(port: int) -> mqtt.Client:
     client.max_inflight_messages = 0
     properties = Properties(PacketTypes.CONNECT)
     properties.ReceiveMaximum = 2000
-    client.connect("127.0.0.1", port, properties=properties)
+    client.connect("127.0.0.1", port, keepalive=3600, properties=properties)
     client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return client
 

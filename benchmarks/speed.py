@@ -195,6 +195,8 @@ def scale() -> Rows:
         f"{aged / young:.2f} times that when new",
     )
 
+
+def restart() -> Rows:
     with load.site() as site:
 
         def start() -> float:
@@ -220,7 +222,7 @@ def training() -> Rows:
             yield f"`train`, `{recipe}`, train_FD001", f"{took:.0f} s", ""
 
 
-SECTIONS = {each.__name__: each for each in (library, commands, daemon, scale, training)}
+SECTIONS = {each.__name__: each for each in (library, commands, daemon, scale, restart, training)}
 
 if __name__ == "__main__":
     print("| Measured | Result | Compared |\n| --- | --- | --- |")
