@@ -8,6 +8,9 @@ from rulwatch_replay.mosquitto import Mosquitto, find_mosquitto
 from rulwatch_training.download import data_folder, has_data
 from tests.broker import Command, Subscriber
 
+# Tests run side by side, and torch's threads crawl when they have to share cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 def need(present: object, reason: str) -> None:
     """Skip on a developer's machine. CI has everything, so there a skip would hide a fault."""
