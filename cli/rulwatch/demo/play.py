@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
@@ -42,9 +43,7 @@ def run_demo(data: Path | None, seconds: float | None, bundle: str) -> None:
         raise RulwatchError(f"the demo's engines are turbofans, and {bundle} is not for those")
     fleet, origin = _fleet(data)
     past, present = _split(fleet)
-    # Being told to stop is the demo's normal end. An exit unwinds, and stops its processes too.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: sys.exit())
+    signals = _exit_on_signals()
     page = f"{HOST}:{free_port()}"
     with (
         TemporaryDirectory(prefix="rulwatch-demo-") as folder,
@@ -58,13 +57,32 @@ def run_demo(data: Path | None, seconds: float | None, bundle: str) -> None:
         console.print(f"Page    http://{page}/\n")
         for table, rate in ((past, None), (present, len(present) / (seconds or SECONDS))):
             ledger = Ledger(schedule(table))
-            watch(console, ledger, stream(target, ledger, rate=rate), keep=table is present)
+            news = takewhile(lambda _: not signals, stream(target, ledger, rate=rate))
+            watch(console, ledger, news, keep=table is present)
+            if signals:
+                return
             if not ledger.done:
                 raise ReplayError("the daemon stopped answering")
         if seconds is None and console.is_terminal:
             console.print(f"The page stays at http://{page}/ until you press Ctrl-C.")
             while True:
                 time.sleep(SECONDS)
+
+
+def _exit_on_signals() -> list[int]:
+    """Being told to stop is the demo's normal end. An exit unwinds, and stops its processes too.
+
+    Python ignores an exit that lands in a finaliser, so the signals are also noted in the result.
+    """
+    signals: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        signals.append(number)
+        sys.exit()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, stop)
+    return signals
 
 
 def _fleet(data: Path | None) -> tuple[Table, str]:
