@@ -9,9 +9,9 @@ from rulwatch_models.arrays import Bools, Ints
 from rulwatch_models.life import NEW_LIFE
 from rulwatch_models.ordering import CONFLICT, WILD, wild_cycles
 from rulwatch_models.predictor import Predictor
+from rulwatch_models.results import BOUNDS, results_frame
 from rulwatch_models.table import Table
 
-BOUNDS = ("rul", "lower", "upper")
 _ROWS = 32_768  # screened or predicted at a time, which bounds memory
 
 
@@ -43,8 +43,7 @@ def predict_table(predictor: Predictor, table: Table, *, last: bool = False) -> 
     shown = _newest(table, order, flags[original]) if last else np.arange(len(table))
     wanted = np.isin(rows, original[shown])
     models = predictor.bundle.manifest.models
-    names = [*BOUNDS, *(f"{model}_{bound}" for model in models for bound in BOUNDS)]
-    numbers = np.full((len(table), len(names)), np.nan)
+    numbers = np.full((len(table), len(BOUNDS) * (1 + len(models))), np.nan)
     for part in _whole_engines(table.engines[rows]):
         taken = rows[part]
         _, engines = np.unique(table.engines[taken], return_inverse=True)
@@ -62,11 +61,8 @@ def predict_table(predictor: Predictor, table: Table, *, last: bool = False) -> 
         flags[predicted] = [" ".join(each) for each in made.flags]
 
     source = original[shown]
-    frame = pd.DataFrame(numbers[source], index=shown, columns=names)
-    frame.insert(0, "engine", np.array(table.names, object)[table.engines[shown]])
-    frame.insert(1, "cycle", table.cycles[shown])
-    frame.insert(5, "flags", flags[source])
-    frame.insert(6, "capped", frame["upper"] >= predictor.bundle.manifest.cap)
+    capped = numbers[source, BOUNDS.index("upper")] >= predictor.bundle.manifest.cap
+    frame = results_frame(table, shown, models, numbers[source], flags[source], capped)
     frame["detail"] = detail[source]
     return frame
 

@@ -9,13 +9,12 @@ from pydantic_core import from_json, to_json
 from rulwatch_daemon.messages import Alert, Rejection
 from rulwatch_models.arrays import Bools
 from rulwatch_models.ordering import WILD
+from rulwatch_models.results import BOUNDS, results_frame
 from rulwatch_models.table import Table
 
 # Mosquitto silently drops what exceeds 1,000 queued messages for a client, and one cycle can bring
 # two back.
 WINDOW = 400
-
-BOUNDS = ("rul", "lower", "upper")
 
 Key = tuple[str, int | None]  # engine and cycle
 
@@ -87,12 +86,8 @@ class Ledger:
     def frame(self) -> pd.DataFrame:
         """One row for each answer that was due, with the columns of `rulwatch predict`."""
         table, due = self.table, self.due
-        names = [*BOUNDS, *(f"{model}_{bound}" for model in self._models for bound in BOUNDS)]
-        frame = pd.DataFrame(self._numbers, columns=names)
-        frame.insert(0, "engine", np.array(table.names, object)[table.engines])
-        frame.insert(1, "cycle", table.cycles)
-        frame.insert(5, "flags", self._flags)
-        frame.insert(6, "capped", self._capped)
+        rows = np.arange(len(table))
+        frame = results_frame(table, rows, self._models, self._numbers, self._flags, self._capped)
         frame["detail"] = ""
         frame.loc[frame["rul"].isna(), "flags"] = "missing"
         for column, field in (("flags", "reason"), ("detail", "detail")):

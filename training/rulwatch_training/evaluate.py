@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from rulwatch_models import metrics
-from rulwatch_models.batch import BOUNDS, predict_table
+from rulwatch_models.batch import predict_table
 from rulwatch_models.errors import DataError
 from rulwatch_models.manifest import Manifest
 from rulwatch_models.predictor import Predictor
+from rulwatch_models.results import BOUNDS
 from rulwatch_training.runs import Run, table_of
 
 _RESAMPLES = 1000

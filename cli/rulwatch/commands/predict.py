@@ -31,13 +31,12 @@ def predict(
     from rulwatch_models.batch import predict_table
     from rulwatch_models.bundle import load_bundle
     from rulwatch_models.predictor import Predictor
-    from rulwatch_models.spreadsheet import as_text
+    from rulwatch_models.results import write_results
 
     predictor = Predictor(load_bundle(bundle), confidence, device, passes)
     table = read_for(predictor.bundle, file, columns, encoding)
     frame = predict_table(predictor, table, last=last)
-    names = frame["engine"].map({name: as_text(name) for name in table.names})
-    frame.assign(engine=names).to_csv(sys.stdout, index=False, lineterminator="\n")
+    write_results(frame, sys.stdout)
     refused = frame[frame["rul"].isna()]
     for reason, rows in refused.groupby("flags"):
         first = rows.iloc[0]

@@ -67,7 +67,7 @@ def replay(
     """Stream a file at a running daemon, as a fleet would send it."""
     from rulwatch_daemon.settings import load_settings
     from rulwatch_models.reading import read_table, read_truth
-    from rulwatch_models.spreadsheet import as_text
+    from rulwatch_models.results import write_results
     from rulwatch_replay.ledger import Ledger
     from rulwatch_replay.schedule import Faults, schedule
     from rulwatch_replay.stream import find_target, fresh_fleet
@@ -92,8 +92,7 @@ def replay(
         seconds = _stream_with_progress(target, ledger, rate, timeout)
         predictions = ledger.frame()
         if saved:
-            names = predictions["engine"].map(as_text)
-            predictions.assign(engine=names).to_csv(saved, index=False, lineterminator="\n")
+            write_results(predictions, saved)
     cap = target.daemon.cap
     accuracy = None if ruls is None else compare_with_truth(predictions, table, ruls, cap)
     summary = summarise(target, ledger, seconds, accuracy)
