@@ -9,9 +9,9 @@ import time
 
 import torch
 
-from rulwatch_models.bundle import WEIGHTS, Bundle
-from rulwatch_models.draws import load_weights, plain_draw
-from rulwatch_models.features import summary_size
+from rulwatch_models.bundles.bundle import WEIGHTS, Bundle
+from rulwatch_models.features.summary import summary_size
+from rulwatch_models.inference.draws import load_weights, plain_draw
 from rulwatch_models.networks import restore
 
 PASSES = 100

@@ -16,9 +16,9 @@ from typing import Any
 
 import typer
 
-from rulwatch_models import cmapss
-from rulwatch_models.reading import read_table
-from rulwatch_models.table import Table
+from rulwatch_models.cycles import turbofan
+from rulwatch_models.cycles.table import Table
+from rulwatch_models.files.reading import read_table
 from rulwatch_replay.ledger import BOUNDS, Ledger
 from rulwatch_replay.mosquitto import Mosquitto
 from rulwatch_replay.schedule import schedule
@@ -164,7 +164,7 @@ def main(
     file: Path, bundle: str = "default", kills: int = 50, restarts: int = 10, seed: int = 0
 ) -> None:
     """Exit non-zero if the faults changed any result, or if a prediction never comes."""
-    figures = compare(read_table(file, channels=cmapss.CHANNELS), bundle, kills, restarts, seed)
+    figures = compare(read_table(file, channels=turbofan.CHANNELS), bundle, kills, restarts, seed)
     for name, value in figures.items():
         print(f"{name:48}{value:>8,}")
     raise typer.Exit(bool(failures(figures)))

@@ -1,4 +1,4 @@
-"""How far a bundle's tuned passes are from 2,000 plain ones, on engines that it was not fitted on.
+"""How far a bundle's fast passes are from 2,000 plain ones, on engines that it was not fitted on.
 
 python -m benchmarks.fidelity [BUNDLE]
 """
@@ -7,12 +7,12 @@ import sys
 
 import numpy as np
 
-from rulwatch_models.bundle import load_bundle
-from rulwatch_models.life import NEW_LIFE
-from rulwatch_models.predictor import Predictor
-from rulwatch_models.reading import read_table
-from rulwatch_training.download import data_folder
-from rulwatch_training.runs import concatenate, runs_of
+from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.features.state import NEW_STATE
+from rulwatch_models.files.reading import read_table
+from rulwatch_models.inference.predictor import Predictor
+from rulwatch_training.data.download import data_folder
+from rulwatch_training.data.runs import concatenate, runs_of
 
 PASSES = 2000
 CYCLES = 300
@@ -30,7 +30,7 @@ def main(name: str = "default") -> None:
 
     def bounds(passes: int | None) -> dict[str, np.ndarray]:
         predictor = Predictor(bundle, passes=passes)
-        made, _ = predictor.advance([NEW_LIFE] * len(runs), engines, ages, readings, wanted)
+        made, _ = predictor.advance([NEW_STATE] * len(runs), engines, ages, readings, wanted)
         return {"fused": np.column_stack([made.rul, made.lower, made.upper]), **made.models}
 
     reference = bounds(PASSES)

@@ -15,7 +15,7 @@ import paho.mqtt.client as mqtt
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from rulwatch_models.table import Table
+from rulwatch_models.cycles.table import Table
 from rulwatch_replay.mosquitto import Mosquitto
 
 Message = tuple[str, bytes]

@@ -8,14 +8,14 @@ import sys
 import numpy as np
 
 from rulwatch_models import metrics
-from rulwatch_models.bundle import load_bundle
-from rulwatch_models.cmapss import SUBSETS
-from rulwatch_models.life import NEW_LIFE
-from rulwatch_models.predictor import Predictor
-from rulwatch_models.reading import read_table, read_truth
-from rulwatch_training.disturbances import DISTURBANCES
-from rulwatch_training.download import data_folder
-from rulwatch_training.runs import Run, concatenate, runs_of
+from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.cycles.turbofan import SUBSETS
+from rulwatch_models.features.state import NEW_STATE
+from rulwatch_models.files.reading import read_table, read_truth
+from rulwatch_models.inference.predictor import Predictor
+from rulwatch_training.data.disturbances import DISTURBANCES
+from rulwatch_training.data.download import data_folder
+from rulwatch_training.data.runs import Run, concatenate, runs_of
 
 EVERY = 10  # cycles; neighbours add little but time
 
@@ -26,7 +26,7 @@ def score(predictor: Predictor, runs: list[Run]) -> tuple[float, float, float]:
     truth = np.concatenate([run.rul for run in runs]).clip(max=predictor.bundle.manifest.cap)
     kept = np.delete(np.arange(len(ages)), list(predictor.screen(readings)))
     wanted = (engines + ages)[kept] % EVERY == 0
-    lives = [NEW_LIFE] * len(runs)
+    lives = [NEW_STATE] * len(runs)
     made, _ = predictor.advance(lives, engines[kept], ages[kept], readings[kept], wanted)
     truth = truth[kept][wanted]
     covered, under = metrics.covered(made.lower, made.upper, truth), truth < truth.max()

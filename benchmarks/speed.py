@@ -19,11 +19,11 @@ import numpy as np
 import rulwatch
 from benchmarks import load
 from benchmarks.baseline import Baseline
-from rulwatch_models.bundle import load_bundle
-from rulwatch_models.reading import read_table
-from rulwatch_models.table import Table
+from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.cycles.table import Table
+from rulwatch_models.files.reading import read_table
 from rulwatch_replay import simulate
-from rulwatch_training.download import data_folder
+from rulwatch_training.data.download import data_folder
 
 Rows = Iterator[tuple[str, str, str]]  # what was measured, the figure, and what it compares with
 DATA = data_folder().resolve()

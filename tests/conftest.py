@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from rulwatch_replay.mosquitto import Mosquitto, find_mosquitto
-from rulwatch_training.download import data_folder, has_data
+from rulwatch_training.data.download import data_folder, has_data
 from tests.broker import Command, Subscriber
 
 # Tests run side by side, and torch's threads crawl when they have to share cores.

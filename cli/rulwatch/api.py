@@ -8,14 +8,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from rulwatch_models.batch import predict_table
-from rulwatch_models.bundle import load_bundle
-from rulwatch_models.columns import match_channel
+from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.cycles.admission import believed_ages
+from rulwatch_models.cycles.columns import match_channel
 from rulwatch_models.errors import DataError
-from rulwatch_models.life import NEW_LIFE
-from rulwatch_models.ordering import believed_ages
-from rulwatch_models.predictor import Predictor
-from rulwatch_models.reading import table_from_frame
+from rulwatch_models.features.state import NEW_STATE
+from rulwatch_models.files.reading import table_from_frame
+from rulwatch_models.inference.batch import predict_table
+from rulwatch_models.inference.predictor import Predictor
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Engine:
 
     def __init__(self, predictor: Predictor, columns: Mapping[str, str]) -> None:
         self._predictor, self._columns = predictor, columns
-        self._life, self._known = NEW_LIFE, range(0)
+        self._life, self._known = NEW_STATE, range(0)
         self._doubted: dict[int, np.ndarray] = {}  # cycles after a jump, until others bear it out
 
     def feed(self, cycle: int, values: Mapping[str, float | None]) -> Prediction:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from rulwatch_models.bundle import Bundle
-from rulwatch_models.reading import read_table
-from rulwatch_models.table import Table
+from rulwatch_models.bundles.bundle import Bundle
+from rulwatch_models.cycles.table import Table
+from rulwatch_models.files.reading import read_table
 
 
 def read_for(bundle: Bundle, file: Path, columns: Mapping[str, str] | None, encoding: str) -> Table:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from rulwatch_models.columns import parse_columns
+from rulwatch_models.cycles.columns import parse_columns
 
 BundleOption = Annotated[
     str,

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from rulwatch_daemon.messages import Alert, AlertKind
 from rulwatch_daemon.store import Store
 from rulwatch_daemon.topics import REPLAY_PREFIX
-from rulwatch_models.life import Life
+from rulwatch_models.features.state import State
 
 # SQL conditions on the `engines` table.
 WATCHED = "status IN ('running', 'parked')"
@@ -40,7 +40,7 @@ class Engine:
     troubles: int
     calm_cycles: int
     alerts: dict[AlertKind, Alert] = field(default_factory=dict)  # the open ones
-    summary: Life | None = None  # window and life summary; None until rebuilt from the cycles
+    summary: State | None = None  # window and life summary; None until rebuilt from the cycles
     may_hold_wild: bool = True  # spares most cycles a look into the quarantine
 
     def __str__(self) -> str:

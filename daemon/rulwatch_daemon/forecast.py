@@ -15,10 +15,10 @@ from rulwatch_daemon.messages import Prediction
 from rulwatch_daemon.parsing import Cycle
 from rulwatch_daemon.policy import Policy
 from rulwatch_daemon.store import Store
-from rulwatch_models.life import NEW_LIFE, Life
+from rulwatch_models.cycles.admission import longest_step
+from rulwatch_models.features.state import NEW_STATE, State
+from rulwatch_models.inference.predictor import Predictions
 from rulwatch_models.low_rul import CLEAR_CYCLES
-from rulwatch_models.ordering import longest_step
-from rulwatch_models.predictor import Predictions
 
 # These bound the memory and the time of one call.
 MAX_WAITING_ROWS = 50_000
@@ -38,7 +38,7 @@ class Ask(NamedTuple):
 class Waiting:
     """The arguments of the next `Predictor.advance`, and who waits for its results."""
 
-    lives: list[Life] = field(default_factory=list)
+    lives: list[State] = field(default_factory=list)
     slots: list[int] = field(default_factory=list)  # for each row, an index into `lives`
     ages: list[int] = field(default_factory=list)
     readings: list[bytes] = field(default_factory=list)
@@ -51,7 +51,7 @@ class Waiting:
     def full(self) -> bool:
         return len(self.ages) >= MAX_WAITING_ROWS or self.predictions >= MAX_WAITING_PREDICTIONS
 
-    def begin(self, engine: Engine, life: Life) -> None:
+    def begin(self, engine: Engine, life: State) -> None:
         self.slot_of[engine] = len(self.lives)
         self.lives.append(life)
 
@@ -84,7 +84,7 @@ class Forecaster:
             for number, cycle in cycles.items()
         }
         waiting = self._waiting
-        start = NEW_LIFE if previous is None else engine.summary
+        start = NEW_STATE if previous is None else engine.summary
         if previous and next(iter(cycles)) < previous:
             self._rebuild(engine, asks)
         elif previous and engine in waiting.slot_of:
@@ -149,7 +149,7 @@ class Forecaster:
             newest = life[-1]
             asks.setdefault(newest.number, Ask(newest.number, newest.time, "revised"))
         if asks:
-            self._waiting.begin(engine, NEW_LIFE)
+            self._waiting.begin(engine, NEW_STATE)
             for index, row in enumerate(life):
                 ask = asks.get(row.number)
                 if index not in refused:

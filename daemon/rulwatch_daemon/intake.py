@@ -16,7 +16,7 @@ from rulwatch_daemon.parsing import Cycle, UnusableError
 from rulwatch_daemon.policy import Policy
 from rulwatch_daemon.quarantine import Quarantine
 from rulwatch_daemon.store import Store
-from rulwatch_models.ordering import CONFLICT, WILD, WITNESSES, believed_ages, longest_step
+from rulwatch_models.cycles.admission import CONFLICT, WILD, WITNESSES, believed_ages, longest_step
 
 MAX_REPORTED = 100  # rejections published for one message, and recorded for one bad streak
 

@@ -8,7 +8,7 @@ from rulwatch_daemon.messages import Move, Overhaul, Retire
 from rulwatch_daemon.parsing import Cycle
 from rulwatch_daemon.quarantine import Held
 from rulwatch_daemon.topics import REPLAY_PREFIX, split_engine
-from rulwatch_models.ordering import CONFLICT, WITNESSES
+from rulwatch_models.cycles.admission import CONFLICT, WITNESSES
 
 
 def overhaul(intake: Intake, engines: Engines, engine: Engine, command: Overhaul) -> str:

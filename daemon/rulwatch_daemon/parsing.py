@@ -20,8 +20,8 @@ from pydantic_core import from_json, to_json
 
 from rulwatch_daemon.errors import first_problem
 from rulwatch_daemon.messages import Ordinal
-from rulwatch_models.channels import Channels
-from rulwatch_models.columns import CYCLE, mapped, match_channel, spelling
+from rulwatch_models.cycles.channels import Channels
+from rulwatch_models.cycles.columns import CYCLE, mapped, match_channel, spelling
 
 MAX_MESSAGE_BYTES = 2**20
 MAX_ARRAY_CYCLES = 5000

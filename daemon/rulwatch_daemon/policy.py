@@ -7,11 +7,11 @@ from rulwatch_daemon.errors import SettingsError
 from rulwatch_daemon.parsing import CycleMessage
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import Store
-from rulwatch_models.bundle import load_bundle
-from rulwatch_models.columns import ROLES, match_channel
+from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.bundles.manifest import Manifest
+from rulwatch_models.cycles.columns import ROLES, match_channel
+from rulwatch_models.inference.predictor import Predictor
 from rulwatch_models.low_rul import LowRulRule
-from rulwatch_models.manifest import Manifest
-from rulwatch_models.predictor import Predictor
 
 _ROLES = {*ROLES, *CycleMessage.model_fields}
 

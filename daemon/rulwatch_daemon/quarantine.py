@@ -8,7 +8,7 @@ from pydantic_core import from_json, to_json
 from rulwatch_daemon.engines import Engine
 from rulwatch_daemon.parsing import Arrival, Cycle, CycleReader
 from rulwatch_daemon.store import Store
-from rulwatch_models.ordering import CONFLICT, WILD
+from rulwatch_models.cycles.admission import CONFLICT, WILD
 
 MAX_HELD_FOR_A_REASON = 5000  # for each engine, so that one fault leaves room for another
 MAX_HELD = 200_000

@@ -24,8 +24,8 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, Setting
 
 from rulwatch_daemon.errors import SettingsError, first_problem
 from rulwatch_daemon.topics import NAME_RULE, Topics, is_name
-from rulwatch_models.bundle import SHIPPED
-from rulwatch_models.columns import parse_columns
+from rulwatch_models.bundles.bundle import SHIPPED
+from rulwatch_models.cycles.columns import parse_columns
 
 # SIGHUP applies these. The rest shape the connection or the process, and need a restart.
 RELOADABLE = (

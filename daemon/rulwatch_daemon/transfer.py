@@ -15,10 +15,10 @@ from rulwatch_daemon.monitor import CHORE_SIZE, Monitor
 from rulwatch_daemon.parsing import CycleMessage
 from rulwatch_daemon.store import Store
 from rulwatch_daemon.topics import split_engine
-from rulwatch_models.columns import CYCLE, IGNORE
+from rulwatch_models.cycles.columns import CYCLE, IGNORE
+from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import DataError
-from rulwatch_models.spreadsheet import as_text
-from rulwatch_models.table import Table
+from rulwatch_models.files.spreadsheet import as_text
 
 
 @dataclass

@@ -8,9 +8,9 @@ from pydantic_core import from_json, to_json
 
 from rulwatch_daemon.messages import Alert, Rejection
 from rulwatch_models.arrays import Bools
-from rulwatch_models.ordering import WILD
-from rulwatch_models.results import BOUNDS, results_frame
-from rulwatch_models.table import Table
+from rulwatch_models.cycles.admission import WILD
+from rulwatch_models.cycles.table import Table
+from rulwatch_models.files.results import BOUNDS, results_frame
 
 # Mosquitto silently drops what exceeds 1,000 queued messages for a client, and one cycle can bring
 # two back.

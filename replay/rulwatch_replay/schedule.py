@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass, replace
 import numpy as np
 
 from rulwatch_models.arrays import Floats, Ints
-from rulwatch_models.table import Table
+from rulwatch_models.cycles.table import Table
 
 LONGEST_DELAY = 3  # cycles of its own engine that may overtake a late or repeated cycle
 SPIKE = 30  # standard deviations

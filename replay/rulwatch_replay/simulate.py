@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rulwatch_models import cmapss
 from rulwatch_models.arrays import Floats, Ints
-from rulwatch_models.channels import Channels
-from rulwatch_models.table import Table
+from rulwatch_models.cycles import turbofan
+from rulwatch_models.cycles.channels import Channels
+from rulwatch_models.cycles.table import Table
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def turbofans(engines: int, seed: int) -> Table:
     """Engines like those of C-MAPSS's FD001, with lives of about 200 cycles."""
     random = np.random.default_rng(seed)
     lives = 110 + random.lognormal(4.45, 0.5, engines).clip(max=260).astype(np.int64)
-    return _fleet(cmapss.CHANNELS, _TURBOFAN, lives, random)
+    return _fleet(turbofan.CHANNELS, _TURBOFAN, lives, random)
 
 
 def pumps(engines: int, seed: int) -> Table:

@@ -14,7 +14,7 @@ from rulwatch_daemon.link import Delivery, Link
 from rulwatch_daemon.messages import Status
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.topics import NAME_RULE, REPLAY_PREFIX, is_name
-from rulwatch_models.channels import Channels
+from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.errors import RulwatchError
 from rulwatch_replay.ledger import Ledger
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from rulwatch_models.arrays import Floats
+from rulwatch_models.cycles.table import Table
+from rulwatch_models.files.results import BOUNDS
 from rulwatch_models.metrics import coverage, nasa_score, rmse
-from rulwatch_models.results import BOUNDS
-from rulwatch_models.table import Table
 from rulwatch_replay.ledger import Ledger
 from rulwatch_replay.stream import Target
 

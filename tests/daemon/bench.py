@@ -17,9 +17,9 @@ from rulwatch_daemon.policy import Policy
 from rulwatch_daemon.service import Service
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import open_store
-from rulwatch_models.batch import predict_table
-from rulwatch_models.cmapss import CHANNELS
-from rulwatch_models.table import Table
+from rulwatch_models.cycles.table import Table
+from rulwatch_models.cycles.turbofan import CHANNELS
+from rulwatch_models.inference.batch import predict_table
 from rulwatch_replay.simulate import turbofans
 from tests.broker import DEADLINE
 

@@ -7,7 +7,7 @@ import pytest
 
 from rulwatch_daemon import forecast, quarantine
 from rulwatch_daemon.messages import Prediction
-from rulwatch_models.ordering import wild_cycles
+from rulwatch_models.cycles.admission import wild_cycles
 from tests.daemon.bench import TOLERANCE, bounds, changed, life, message, named, shifted
 
 

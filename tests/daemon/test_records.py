@@ -13,8 +13,8 @@ from rulwatch_daemon.doctor import check_bundle, check_configuration
 from rulwatch_daemon.errors import SettingsError, StoreError
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import FILE_NAME, open_store
-from rulwatch_models.bundle import load_bundle
-from rulwatch_models.channels import Channels
+from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.errors import DataError
 from tests.daemon.bench import as_table, changed, life, named, shifted
 

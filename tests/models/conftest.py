@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from rulwatch_models.bundle import load_bundle
-from rulwatch_models.life import NEW_LIFE
-from rulwatch_models.predictor import Predictor
+from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.features.state import NEW_STATE
+from rulwatch_models.inference.predictor import Predictor
 from rulwatch_replay import simulate
 
 
@@ -30,6 +30,6 @@ def live(lite):
     def live(readings, ages=None, predictor=lite):
         ages = np.arange(1, len(readings) + 1) if ages is None else np.asarray(ages)
         assert predictor.screen(readings) == {}
-        return predictor.advance([NEW_LIFE], np.zeros_like(ages), ages, readings)[0]
+        return predictor.advance([NEW_STATE], np.zeros_like(ages), ages, readings)[0]
 
     return live

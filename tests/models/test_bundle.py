@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rulwatch_models.bundle import SHIPPED, load_bundle
+from rulwatch_models.bundles.bundle import SHIPPED, load_bundle
 from rulwatch_models.errors import BundleError
 
 

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from rulwatch_models import cmapss, features
-from rulwatch_models.life import NEW_LIFE, Follower
+from rulwatch_models.cycles import turbofan
+from rulwatch_models.features import summary as features
+from rulwatch_models.features.state import NEW_STATE, StateTracker
 from rulwatch_replay import simulate
 
-column = cmapss.CHANNELS.names.index
+column = turbofan.CHANNELS.names.index
 
 
 def flagged(predictions, flag):
@@ -14,8 +15,8 @@ def flagged(predictions, flag):
 
 def inputs(manifest, readings):
     """The windows and life summaries of one engine's cycles."""
-    follower, ages = Follower(manifest), np.arange(1, len(readings) + 1)
-    ((_, lives),) = follower.follow(follower.unpack([NEW_LIFE]), 0 * ages, ages, readings, ages > 0)
+    tracker, ages = StateTracker(manifest), np.arange(1, len(readings) + 1)
+    ((_, lives),) = tracker.follow(tracker.unpack([NEW_STATE]), 0 * ages, ages, readings, ages > 0)
     return lives["window"], features.summarise(manifest, lives)
 
 
@@ -43,9 +44,9 @@ def test_batching_changes_no_prediction(default, seed):
     fleet = fleet.take(fleet.cycles <= 45)
     fleet.readings[rng.random(len(fleet)) < 0.1, column("T50")] = np.nan
     fleet = fleet.take(np.argsort(fleet.cycles + rng.uniform(0, 20, 4)[fleet.engines]))
-    whole, _ = default.advance([NEW_LIFE] * 4, fleet.engines, fleet.cycles, fleet.readings)
+    whole, _ = default.advance([NEW_STATE] * 4, fleet.engines, fleet.cycles, fleet.readings)
 
-    lives, parts = [NEW_LIFE] * 4, []
+    lives, parts = [NEW_STATE] * 4, []
     for rows in np.split(np.arange(len(fleet)), np.sort(rng.choice(len(fleet), 25))):
         part = fleet.take(rows)
         made, lives = default.advance(lives, part.engines, part.cycles, part.readings)

@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 import torch
 
-from rulwatch_models.bundle import WEIGHTS
-from rulwatch_models.draws import balanced_draws, load_weights
+from rulwatch_models.bundles.bundle import WEIGHTS
 from rulwatch_models.errors import BundleError, RulwatchError
-from rulwatch_models.monte_carlo import MonteCarlo
-from rulwatch_models.onnx_backend import OnnxBackend
-from rulwatch_models.predictor import Predictor
-from rulwatch_models.torch_backend import TorchBackend
+from rulwatch_models.inference.draws import balanced_draws, load_weights
+from rulwatch_models.inference.monte_carlo import MonteCarlo
+from rulwatch_models.inference.onnx_backend import OnnxBackend
+from rulwatch_models.inference.predictor import Predictor
+from rulwatch_models.inference.torch_backend import TorchBackend
 from rulwatch_replay import simulate
-from rulwatch_training.runs import runs_of
-from rulwatch_training.samples import Mix, sample
+from rulwatch_training.data.runs import runs_of
+from rulwatch_training.data.samples import Mix, sample
 
 MODELS = ("bilstm_gru_attention", "bayesian_ensemble")
 GPU = torch.cuda.is_available()
@@ -52,7 +52,7 @@ def test_the_graphs_agree_with_torch(default, weights, estimate, device, passes)
         np.testing.assert_allclose(graphs[name].scale, networks[name].scale, atol=0.01)
 
 
-def test_both_models_spread_and_tuned_passes_match_plain_ones(estimate):
+def test_both_models_spread_and_fast_passes_match_plain_ones(estimate):
     tuned, plain = estimate(), estimate(passes=120)
     for name in MODELS:
         assert plain[name].spread.min() > 0.02

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from rulwatch_models import cmapss
-from rulwatch_models.reading import read_table
+from rulwatch_models.cycles import turbofan
+from rulwatch_models.files.reading import read_table
 
-column = cmapss.CHANNELS.names.index
+column = turbofan.CHANNELS.names.index
 
 
 def only_refusal(predictor, readings):

@@ -9,11 +9,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rulwatch_models import cmapss, rows
-from rulwatch_models.channels import Channels
-from rulwatch_models.reading import read_table, table_from_frame
-from rulwatch_models.spreadsheet import as_text
-from rulwatch_models.table import Table
+from rulwatch_models.cycles import turbofan
+from rulwatch_models.cycles.channels import Channels
+from rulwatch_models.cycles.table import Table
+from rulwatch_models.files import rows
+from rulwatch_models.files.reading import read_table, table_from_frame
+from rulwatch_models.files.spreadsheet import as_text
 
 
 def as_csv(frame, **options):
@@ -73,7 +74,7 @@ TEXT_FORMS = {
 }
 
 
-@pytest.mark.parametrize("channels", [cmapss.CHANNELS, None], ids=["to predict", "to train"])
+@pytest.mark.parametrize("channels", [turbofan.CHANNELS, None], ids=["to predict", "to train"])
 @pytest.mark.parametrize("form", TEXT_FORMS)
 def test_every_text_form_reads_the_same(form, channels, frame, save, assert_is_reference):
     assert_is_reference(read_table(save(TEXT_FORMS[form](frame)), channels=channels))
@@ -144,9 +145,9 @@ def test_rows_keep_the_order_of_the_file(frame, save):
     assert table.cycles.tolist() == frame["cycle"][::-1].tolist()
 
 
-@pytest.mark.parametrize("channels", [cmapss.CHANNELS, None])
+@pytest.mark.parametrize("channels", [turbofan.CHANNELS, None])
 def test_idle_sensors_may_be_left_out(channels, frame, save):
-    idle = list(cmapss.IDLE_SENSORS)
+    idle = list(turbofan.IDLE_SENSORS)
     read = read_table(save(as_csv(frame.drop(columns=idle))), channels=channels).to_frame()
     pd.testing.assert_frame_equal(read, frame.assign(**dict.fromkeys(idle, np.nan)))
 

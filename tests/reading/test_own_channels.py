@@ -6,11 +6,11 @@ import sys
 import pandas as pd
 import pytest
 
-from rulwatch_models import cmapss
-from rulwatch_models.channels import Channels
-from rulwatch_models.columns import match_channel, parse_columns
+from rulwatch_models.cycles import turbofan
+from rulwatch_models.cycles.channels import Channels
+from rulwatch_models.cycles.columns import match_channel, parse_columns
 from rulwatch_models.errors import DataError
-from rulwatch_models.reading import table_from_frame
+from rulwatch_models.files.reading import table_from_frame
 
 PUMPS = pd.DataFrame(
     {"Pump": list("AABBCC"), "cycle": [2, 1] * 3, "speed": 2100.0, "Flow (l/s)": 3.5, "ruler": 1.0}
@@ -75,7 +75,7 @@ def test_a_status_of_another_kind_does_not_hinder_predicting():
     ],
 )
 def test_names_are_matched_by_spelling_and_by_the_map(name, channel):
-    assert match_channel(name, cmapss.CHANNELS, {"EGT": "s4", "Nf": "ignore"}) == channel
+    assert match_channel(name, turbofan.CHANNELS, {"EGT": "s4", "Nf": "ignore"}) == channel
 
 
 def test_channels_that_share_a_spelling_match_only_exactly():
@@ -100,6 +100,6 @@ def test_a_malformed_map_is_refused(text):
 
 
 def test_the_modules_that_the_daemon_needs_import_no_table_library():
-    code = "import sys, rulwatch_models.columns, rulwatch_models.table; print(*sys.modules)"
+    code = "import sys; from rulwatch_models.cycles import columns, table; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pandas", "pyarrow"} & set(modules)

@@ -10,11 +10,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rulwatch_models import cmapss, reading, rows
-from rulwatch_models.channels import Channels
-from rulwatch_models.columns import parse_columns
+from rulwatch_models.cycles import turbofan
+from rulwatch_models.cycles.channels import Channels
+from rulwatch_models.cycles.columns import parse_columns
 from rulwatch_models.errors import DataError
-from rulwatch_models.reading import read_table, table_from_frame
+from rulwatch_models.files import reading, rows
+from rulwatch_models.files.reading import read_table, table_from_frame
 
 TOP = "engine,cycle,flow,heat\n1,1,2.5,60.5\n"
 
@@ -67,7 +68,7 @@ def test_a_value_left_out_of_nasas_format_shifts_nothing(line, frame, save):
     lines = frame.to_csv(sep=" ", header=False, index=False).splitlines()
     lines[line - 1] = lines[line - 1].replace(" 518.67", "")
     with pytest.raises(DataError, match=r"25 columns|this row has 25"):
-        read_table(save("\n".join(lines)), channels=cmapss.CHANNELS)
+        read_table(save("\n".join(lines)), channels=turbofan.CHANNELS)
 
 
 def test_settings_numbered_as_sensors_are_refused_with_a_map_that_works(
@@ -76,21 +77,21 @@ def test_settings_numbered_as_sensors_are_refused_with_a_map_that_works(
     header = ["Engine", "Cycles", *(f"Sensor{n}" for n in range(1, 25))]
     path = save(frame.to_csv(index=False, header=header))
     with pytest.raises(DataError, match="Sensor22, Sensor23, Sensor24") as refusal:
-        read_table(path, channels=cmapss.CHANNELS)
+        read_table(path, channels=turbofan.CHANNELS)
     columns = parse_columns(str(refusal.value).split("'")[1])
-    assert_is_reference(read_table(path, channels=cmapss.CHANNELS, columns=columns))
+    assert_is_reference(read_table(path, channels=turbofan.CHANNELS, columns=columns))
 
 
 def test_sensors_numbered_from_zero_are_refused(frame):
     renamed = frame.rename(
-        columns={name: f"s{n}" for n, name in enumerate(cmapss.CHANNELS.sensors)}
+        columns={name: f"s{n}" for n, name in enumerate(turbofan.CHANNELS.sensors)}
     )
     with pytest.raises(DataError, match="with s0 the numbering is in doubt"):
-        table_from_frame(renamed, channels=cmapss.CHANNELS)
+        table_from_frame(renamed, channels=turbofan.CHANNELS)
 
 
 def test_a_required_channel_must_be_there(frame):
-    keywords = {"channels": cmapss.CHANNELS, "required": Channels((), ("T50",))}
+    keywords = {"channels": turbofan.CHANNELS, "required": Channels((), ("T50",))}
     renamed = frame.rename(columns={"T50": "EGT"})
     with pytest.raises(DataError, match=r"no column for T50 \(EGT not recognised\)"):
         table_from_frame(renamed, **keywords)

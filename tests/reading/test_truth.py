@@ -1,7 +1,7 @@
 import pytest
 
 from rulwatch_models.errors import DataError
-from rulwatch_models.reading import read_truth, table_from_frame
+from rulwatch_models.files.reading import read_truth, table_from_frame
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 from rulwatch.main import app
 from rulwatch_models.errors import RulwatchError
-from rulwatch_training import download
-from rulwatch_training.download import FILES, Mirror, fetch, has_data
+from rulwatch_training.data import download
+from rulwatch_training.data.download import FILES, Mirror, fetch, has_data
 
 
 def zipped(members: dict) -> bytes:

@@ -10,7 +10,7 @@ import pytest
 
 from rulwatch_daemon.errors import BrokerError
 from rulwatch_daemon.messages import Status
-from rulwatch_models import cmapss
+from rulwatch_models.cycles import turbofan
 from rulwatch_models.errors import RulwatchError
 from rulwatch_models.metrics import rmse
 from rulwatch_replay.ledger import WINDOW
@@ -35,9 +35,9 @@ def mute_daemon(broker, subscribe):
     def announce(name="main", **fields):
         status = Status.model_construct(
             **{"state": "online", "name": name, "version": "0", "bundle": "b", "confidence": 0.9}
-            | {"unused": cmapss.IDLE_SENSORS, "cap": 125}
+            | {"unused": turbofan.IDLE_SENSORS, "cap": 125}
             | {"cycle_topic": "rul/{fleet}/{engine}/cycle", "fleets": (), "real_engines": False}
-            | vars(cmapss.CHANNELS)
+            | vars(turbofan.CHANNELS)
             | fields
         )
         subscriber.publish(f"rul/daemon/{name}/status", status.model_dump(), retain=True)

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rulwatch_models.batch import predict_table
-from rulwatch_models.bundle import load_bundle
-from rulwatch_models.predictor import Predictor
-from rulwatch_models.reading import read_table, read_truth
+from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.files.reading import read_table, read_truth
+from rulwatch_models.inference.batch import predict_table
+from rulwatch_models.inference.predictor import Predictor
 from rulwatch_replay.simulate import pumps, turbofans
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from rulwatch_models.monte_carlo import Estimate
-from rulwatch_training.calibration import calibrate, engines_needed
-from rulwatch_training.samples import Samples
-from rulwatch_training.scaling import find_conditions, fit_scaling, varying
+from rulwatch_models.inference.monte_carlo import Estimate
+from rulwatch_training.calibrate.intervals import calibrate, engines_needed
+from rulwatch_training.data.samples import Samples
+from rulwatch_training.data.scaling import find_conditions, fit_scaling, varying
 
 
 def factors(errors, engine, history=None):

@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 
 from rulwatch.commands.evaluate import Disturbance
-from rulwatch_models.bundle import load_bundle
-from rulwatch_models.predictor import Predictor
+from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.inference.predictor import Predictor
 from rulwatch_replay import simulate
-from rulwatch_training.backtest import Costs, backtest
-from rulwatch_training.disturbances import DISTURBANCES
-from rulwatch_training.evaluate import evaluate
+from rulwatch_training.data.disturbances import DISTURBANCES
+from rulwatch_training.evaluation.backtest import Costs, backtest
+from rulwatch_training.evaluation.evaluate import evaluate
 
 
 @pytest.fixture(scope="module")

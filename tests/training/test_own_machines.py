@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rulwatch_models.channels import Channels
+from rulwatch_models.bundles.manifest import Provenance
+from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.errors import DataError
-from rulwatch_models.manifest import Provenance
 from rulwatch_replay import simulate
-from rulwatch_training.describe import Shape, describe
-from rulwatch_training.disturbances import stretch
+from rulwatch_training.data.describe import Shape, describe
+from rulwatch_training.data.disturbances import stretch
+from rulwatch_training.data.runs import runs_of
 from rulwatch_training.recipes import RECIPES
-from rulwatch_training.runs import runs_of
 
 
 def described(table):

@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from rulwatch_models.batch import predict_table
-from rulwatch_models.bundle import load_bundle
-from rulwatch_models.cmapss import SUBSETS
-from rulwatch_models.predictor import Predictor
-from rulwatch_models.reading import read_table, read_truth
+from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.cycles.turbofan import SUBSETS
+from rulwatch_models.files.reading import read_table, read_truth
+from rulwatch_models.inference.batch import predict_table
+from rulwatch_models.inference.predictor import Predictor
 from rulwatch_replay import simulate
-from rulwatch_training.backtest import Costs, backtest
-from rulwatch_training.disturbances import DISTURBANCES, disturb_all
-from rulwatch_training.evaluate import outcomes
-from rulwatch_training.runs import runs_of
+from rulwatch_training.data.disturbances import DISTURBANCES, disturb_all
+from rulwatch_training.data.runs import runs_of
+from rulwatch_training.evaluation.backtest import Costs, backtest
+from rulwatch_training.evaluation.evaluate import outcomes
 
 BEST_PUBLISHED = (10.61, 11.58, 10.52, 12.38)
 

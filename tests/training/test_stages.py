@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from rulwatch_models.bundle import load_bundle
+from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_replay import simulate
-from rulwatch_training.bayesian import Bayesian
-from rulwatch_training.fitting import Fitter, TrainingError
+from rulwatch_training.data.runs import runs_of
+from rulwatch_training.data.samples import Mix, sample
+from rulwatch_training.fit.bayesian import Bayesian
+from rulwatch_training.fit.loop import Fitter, TrainingError
+from rulwatch_training.fit.stages import fit_model
 from rulwatch_training.recipes import RECIPES, Stage
-from rulwatch_training.runs import runs_of
-from rulwatch_training.samples import Mix, sample
-from rulwatch_training.stages import fit_model
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_the_best_epoch_on_the_validation_engines_is_kept(fitter):
     def loss(batch):  # fitting pulls the weight towards 10, a tenth in each epoch
         return (line.weight.sum() - (10 if line.training else 0.3)).square()
 
-    stage = Stage(rate=0.1, batch=10_000, epochs=8, tuned=False)
+    stage = Stage(rate=0.1, batch=10_000, epochs=8, one_cycle=False)
     replace(fitter, validation=fitter.samples, effort=1).fit(
         "line", stage, line, [line.weight], loss
     )

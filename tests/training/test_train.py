@@ -3,14 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rulwatch_models.bundle import WEIGHTS, load_bundle
-from rulwatch_models.draws import load_weights
+from rulwatch_models.bundles.bundle import WEIGHTS, load_bundle
 from rulwatch_models.errors import DataError
-from rulwatch_models.predictor import Predictor
+from rulwatch_models.inference.draws import load_weights
+from rulwatch_models.inference.predictor import Predictor
 from rulwatch_replay import simulate
-from rulwatch_training.evaluate import outcomes
-from rulwatch_training.fitting import TrainingError
-from rulwatch_training.runs import runs_of
+from rulwatch_training.data.runs import runs_of
+from rulwatch_training.evaluation.evaluate import outcomes
+from rulwatch_training.fit.loop import TrainingError
 from rulwatch_training.train import Job, train
 
 QUICK = Job("quick", "lite", effort=0.05)

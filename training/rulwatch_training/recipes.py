@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from rulwatch_models.bundles.manifest import Architecture
 from rulwatch_models.errors import RulwatchError
-from rulwatch_models.manifest import Architecture
-from rulwatch_training.samples import Mix
+from rulwatch_training.data.samples import Mix
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Stage:
     steps: int = 0  # for a hundred engines; it grows with the square root of their number
     epochs: int = 0
     decay: float = 0.05
-    tuned: bool = True  # AdamW on a one-cycle schedule, with noisy inputs; otherwise plain Adam
+    one_cycle: bool = True  # AdamW on a one-cycle schedule, with noisy inputs; otherwise plain Adam
     engines: tuple[float, float] = (0, 1)  # the stretch of the fitting engines that it sees
 
 
@@ -28,7 +28,7 @@ class Posterior:
     stage: Stage
     prior: float
     start: float
-    means: Literal["frozen", "tuned"] = "frozen"
+    means: Literal["frozen", "learnt"] = "frozen"
 
 
 @dataclass(frozen=True)
@@ -86,19 +86,19 @@ _DEFAULT = (
 
 
 def _first_paper(architecture: Architecture) -> Recipe:
-    source = Stage(rate=0.01, batch=100, epochs=32, tuned=False)
+    source = Stage(rate=0.01, batch=100, epochs=32, one_cycle=False)
     return Recipe((Plan(architecture, source=source),), validation_share=0.1)
 
 
 def _second_paper(architecture: Architecture, form: str = "transfer") -> Recipe:
     # Of FD001's 80 fitting engines, the members see 1-30 and the integrator 31-40.
-    adam = Stage(rate=1e-3, batch=64, epochs=20, tuned=False)
+    adam = Stage(rate=1e-3, batch=64, epochs=20, one_cycle=False)
     members = Posterior(replace(adam, epochs=40, engines=(0, 3 / 8)), prior=1.0, start=0.05)
     plan = Plan(architecture, autoencode=replace(adam, epochs=5), source=adam, posterior=members)
     if form == "source":
         plan = replace(plan, posterior=None)
     if form == "scratch":
-        plan = Plan(architecture, posterior=replace(members, means="tuned"))
+        plan = Plan(architecture, posterior=replace(members, means="learnt"))
     if architecture == "bayesian_ensemble":
         plan = replace(plan, integrate=replace(adam, engines=(3 / 8, 1 / 2)))
     return Recipe((plan,), cap=150, shuffle=False)

@@ -8,25 +8,25 @@ from pathlib import Path
 import numpy as np
 
 from rulwatch_models import metrics
-from rulwatch_models.bundle import WEIGHTS, Bundle, seal
-from rulwatch_models.devices import choose_device
-from rulwatch_models.draws import Weights, dump_weights, load_weights
+from rulwatch_models.bundles.bundle import WEIGHTS, Bundle, seal
+from rulwatch_models.bundles.manifest import Manifest, ModelSpec, Provenance
+from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import DataError
-from rulwatch_models.intervals import Intervals
-from rulwatch_models.manifest import Manifest, Model, Provenance
-from rulwatch_models.monte_carlo import MonteCarlo
-from rulwatch_models.onnx_backend import OnnxBackend
-from rulwatch_models.table import Table
-from rulwatch_training.calibration import calibrate
-from rulwatch_training.describe import Shape, describe, inherit
-from rulwatch_training.export import export_graphs
-from rulwatch_training.fitting import Fitter, Progress, TrainingError
+from rulwatch_models.inference.devices import choose_device
+from rulwatch_models.inference.draws import Weights, dump_weights, load_weights
+from rulwatch_models.inference.intervals import Intervals
+from rulwatch_models.inference.monte_carlo import MonteCarlo
+from rulwatch_models.inference.onnx_backend import OnnxBackend
+from rulwatch_training.calibrate.intervals import calibrate
+from rulwatch_training.data.describe import Shape, describe, inherit
+from rulwatch_training.data.runs import Run, runs_of
+from rulwatch_training.data.samples import Mix, Samples, sample
+from rulwatch_training.data.split import Split, split_engines
+from rulwatch_training.fit.export import export_graphs
+from rulwatch_training.fit.fast_passes import WINDOWS, choose_fast_passes
+from rulwatch_training.fit.loop import Fitter, Progress, TrainingError
+from rulwatch_training.fit.stages import fit_model
 from rulwatch_training.recipes import Recipe, adaptation, find_recipe
-from rulwatch_training.runs import Run, runs_of
-from rulwatch_training.samples import Mix, Samples, sample
-from rulwatch_training.split import Split, split_engines
-from rulwatch_training.stages import fit_model
-from rulwatch_training.tuning import WINDOWS, tune_passes
 
 Source = tuple[str, Table]  # a file's name, and what it holds
 
@@ -78,8 +78,8 @@ def train(
     probes = samples[rng.choice(len(samples), WINDOWS)]
     models = {}
     for name in (plan.architecture for plan in recipe.plans):
-        model = Model(architecture=name, life_summary=recipe.life_summary)
-        models[name] = tune_passes(manifest, model, weights[name], probes)
+        model = ModelSpec(architecture=name, life_summary=recipe.life_summary)
+        models[name] = choose_fast_passes(manifest, model, weights[name], probes)
     manifest = manifest.model_copy(update={"models": models})
     progress("export and calibrate", 1, 3)
     files = {WEIGHTS: dump_weights(weights), **export_graphs(manifest, weights, probes)}

@@ -17,7 +17,7 @@ def show(
     from rich.console import Console
     from rich.table import Table
 
-    from rulwatch_models.bundle import load_bundle
+    from rulwatch_models.bundles.bundle import load_bundle
 
     bundle = load_bundle(name)
     manifest, origin = bundle.manifest, bundle.manifest.provenance

@@ -23,7 +23,7 @@ def fetch(
     ] = None,
 ) -> None:
     """Download and verify NASA's C-MAPSS data, and print its folder."""
-    from rulwatch_training import download
+    from rulwatch_training.data import download
 
     folder = folder or download.data_folder()
     if not download.has_data(folder):

@@ -20,9 +20,9 @@ from rulwatch.options import (
 from rulwatch_models.errors import DataError, RulwatchError
 
 if TYPE_CHECKING:
-    from rulwatch_training.backtest import Backtest
-    from rulwatch_training.evaluate import Evaluation
-    from rulwatch_training.summaries import Summary
+    from rulwatch_training.evaluation.backtest import Backtest
+    from rulwatch_training.evaluation.evaluate import Evaluation
+    from rulwatch_training.evaluation.summaries import Findings
 
 ReportOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Also write an HTML report with plots here.")
@@ -54,13 +54,13 @@ def evaluate(
 ) -> None:
     """Score a bundle: RMSE, NASA score, coverage and width."""
     from rulwatch.inputs import read_for
-    from rulwatch_models.bundle import load_bundle
-    from rulwatch_models.predictor import Predictor
-    from rulwatch_models.reading import read_truth
-    from rulwatch_training import evaluate as scoring
-    from rulwatch_training.disturbances import disturb_all
-    from rulwatch_training.runs import runs_of
-    from rulwatch_training.summaries import summarise_evaluation
+    from rulwatch_models.bundles.bundle import load_bundle
+    from rulwatch_models.files.reading import read_truth
+    from rulwatch_models.inference.predictor import Predictor
+    from rulwatch_training.data.disturbances import disturb_all
+    from rulwatch_training.data.runs import runs_of
+    from rulwatch_training.evaluation import evaluate as scoring
+    from rulwatch_training.evaluation.summaries import summarise_evaluation
 
     if len(files) != len(truth):
         raise RulwatchError(f"give --truth once for each of the {len(files)} files, in their order")
@@ -80,7 +80,7 @@ def evaluate(
     summary = summarise_evaluation(result)
     _show(result, summary, as_json)
     if report:
-        from rulwatch_training import report as html
+        from rulwatch_training.evaluation import report as html
 
         plots = {
             "Calibration": html.plot_calibration(result),
@@ -112,12 +112,12 @@ def backtest(
 ) -> None:
     """Run the daemon's alert rule over whole lives, to choose a threshold."""
     from rulwatch.inputs import read_for
-    from rulwatch_models.bundle import load_bundle
-    from rulwatch_models.predictor import Predictor
-    from rulwatch_training import backtest as testing
-    from rulwatch_training.evaluate import count_seen, outcomes
-    from rulwatch_training.runs import runs_of
-    from rulwatch_training.summaries import summarise_backtest
+    from rulwatch_models.bundles.bundle import load_bundle
+    from rulwatch_models.inference.predictor import Predictor
+    from rulwatch_training.data.runs import runs_of
+    from rulwatch_training.evaluation import backtest as testing
+    from rulwatch_training.evaluation.evaluate import count_seen, outcomes
+    from rulwatch_training.evaluation.summaries import summarise_backtest
 
     if report:
         require("train", "matplotlib")
@@ -134,7 +134,7 @@ def backtest(
     summary = summarise_backtest(result)
     _show(result, summary, as_json)
     if report:
-        from rulwatch_training import report as html
+        from rulwatch_training.evaluation import report as html
 
         plots = {
             "Notice": html.plot_notice(result),
@@ -144,7 +144,7 @@ def backtest(
         typer.echo(f"Wrote {report / 'backtest.html'}", err=True)
 
 
-def _show(result: "Evaluation | Backtest", summary: "Summary", as_json: bool) -> None:
+def _show(result: "Evaluation | Backtest", summary: "Findings", as_json: bool) -> None:
     if as_json:
         typer.echo(json.dumps(asdict(result), indent=2))
         return

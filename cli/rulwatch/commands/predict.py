@@ -28,10 +28,10 @@ def predict(
 ) -> None:
     """Write RUL and its interval for each row of a file, as CSV."""
     from rulwatch.inputs import read_for
-    from rulwatch_models.batch import predict_table
-    from rulwatch_models.bundle import load_bundle
-    from rulwatch_models.predictor import Predictor
-    from rulwatch_models.results import write_results
+    from rulwatch_models.bundles.bundle import load_bundle
+    from rulwatch_models.files.results import write_results
+    from rulwatch_models.inference.batch import predict_table
+    from rulwatch_models.inference.predictor import Predictor
 
     predictor = Predictor(load_bundle(bundle), confidence, device, passes)
     table = read_for(predictor.bundle, file, columns, encoding)

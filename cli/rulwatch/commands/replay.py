@@ -66,8 +66,8 @@ def replay(
 ) -> None:
     """Stream a file at a running daemon, as a fleet would send it."""
     from rulwatch_daemon.settings import load_settings
-    from rulwatch_models.reading import read_table, read_truth
-    from rulwatch_models.results import write_results
+    from rulwatch_models.files.reading import read_table, read_truth
+    from rulwatch_models.files.results import write_results
     from rulwatch_replay.ledger import Ledger
     from rulwatch_replay.schedule import Faults, schedule
     from rulwatch_replay.stream import find_target, fresh_fleet

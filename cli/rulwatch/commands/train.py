@@ -57,10 +57,10 @@ def train(
     require("train", "torch", "onnx", "onnxscript")
     from rulwatch.commands.bundle import show
     from rulwatch.inputs import read_for
-    from rulwatch_models.bundle import load_bundle
-    from rulwatch_models.reading import read_table
+    from rulwatch_models.bundles.bundle import load_bundle
+    from rulwatch_models.files.reading import read_table
     from rulwatch_training import train as training
-    from rulwatch_training.describe import Shape
+    from rulwatch_training.data.describe import Shape
 
     if base and recipe:
         raise RulwatchError("an adapted bundle keeps its recipe: leave out --recipe")
@@ -112,8 +112,8 @@ def reproduce(
 ) -> None:
     """Reproduce both papers on NASA's data, as Markdown tables. If interrupted, it carries on."""
     require("train", "torch", "onnx", "onnxscript")
-    from rulwatch_training import download
-    from rulwatch_training import reproduce as papers
+    from rulwatch_training.data import download
+    from rulwatch_training.evaluation import reproduce as papers
 
     data = download.data_folder()
     if not download.has_data(data):

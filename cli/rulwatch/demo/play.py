@@ -18,17 +18,17 @@ from rich.console import Console
 from rulwatch.demo.view import watch
 from rulwatch.extras import require
 from rulwatch_daemon.settings import Settings
-from rulwatch_models import cmapss
-from rulwatch_models.bundle import load_bundle
+from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.cycles import turbofan
+from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import RulwatchError
-from rulwatch_models.reading import read_table
-from rulwatch_models.table import Table
+from rulwatch_models.files.reading import read_table
 from rulwatch_replay.ledger import Ledger
 from rulwatch_replay.mosquitto import HOST, Mosquitto, find_mosquitto, free_port, wait_for_port
 from rulwatch_replay.schedule import schedule
 from rulwatch_replay.simulate import stop_early, turbofans
 from rulwatch_replay.stream import ReplayError, find_target, stream
-from rulwatch_training.download import data_folder
+from rulwatch_training.data.download import data_folder
 
 FLEET = "replay-demo"
 NASA_FILE = "test_FD001.txt"
@@ -39,7 +39,7 @@ SECONDS = 60
 
 def run_demo(data: Path | None, seconds: float | None, bundle: str) -> None:
     console = Console(highlight=False, markup=False, soft_wrap=True)
-    if not cmapss.describes(load_bundle(bundle).manifest.channels):
+    if not turbofan.describes(load_bundle(bundle).manifest.channels):
         raise RulwatchError(f"the demo's engines are turbofans, and {bundle} is not for those")
     fleet, origin = _fleet(data)
     past, present = _split(fleet)
@@ -88,7 +88,7 @@ def _exit_on_signals() -> list[int]:
 def _fleet(data: Path | None) -> tuple[Table, str]:
     file = (data or data_folder()) / NASA_FILE
     if data or file.exists():
-        table = read_table(file, channels=cmapss.CHANNELS)
+        table = read_table(file, channels=turbofan.CHANNELS)
         count = min(ENGINES, len(table.names))
         return table.take(table.engines < count), f"{count} engines of NASA's {NASA_FILE}"
     table, _ = stop_early(turbofans(ENGINES, seed=0), seed=0, share=0.8)

@@ -6,7 +6,7 @@ from math import ceil, floor
 
 from rulwatch_daemon.messages import Alert
 from rulwatch_daemon.web.overview import Overview, Standing
-from rulwatch_models.spreadsheet import as_text
+from rulwatch_models.files.spreadsheet import as_text
 
 TERMINAL_HEADER = ("engine", "cycle", "RUL", "interval", "heard", "alerts and flags")
 

@@ -9,9 +9,9 @@ from functools import partial
 import torch
 from torch import nn
 
-from rulwatch_models.draws import Weights
-from rulwatch_models.features import summary_size
-from rulwatch_models.manifest import Architecture, Manifest, Model
+from rulwatch_models.bundles.manifest import Architecture, Manifest, ModelSpec
+from rulwatch_models.features.summary import summary_size
+from rulwatch_models.inference.draws import Weights
 from rulwatch_models.networks.ensembles import AttentionEnsemble, Committee
 from rulwatch_models.networks.regressor import Regressor
 from rulwatch_models.networks.trunks import (
@@ -54,7 +54,7 @@ def build(manifest: Manifest, architecture: Architecture, life_summary: bool) ->
             return member(scaler(channels), trunk, (96,), sigmoid=life_summary, dropout=0.2)
 
 
-def restore(manifest: Manifest, model: Model, weights: Weights) -> nn.Module:
+def restore(manifest: Manifest, model: ModelSpec, weights: Weights) -> nn.Module:
     """A trained network, at its mean weights and ready to predict."""
     network = build(manifest, model.architecture, model.life_summary)
     network.load_state_dict({name: torch.tensor(mean) for name, mean in weights.mean.items()})

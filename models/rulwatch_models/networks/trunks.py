@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from rulwatch_models.manifest import Scaling
+from rulwatch_models.bundles.manifest import Scaling
 from rulwatch_models.networks.layers import Dense
 
 

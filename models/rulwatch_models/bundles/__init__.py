@@ -1,0 +1,1 @@
+"""Trained models on disk: the manifest, loading, and the two bundles that are shipped."""

@@ -1,0 +1,106 @@
+"""A bundle: a folder of manifest, weights and ONNX graphs, verified as it is loaded."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from rulwatch_models.bundles.manifest import FORMAT, Manifest
+from rulwatch_models.errors import BundleError
+
+SHIPPED = Path(__file__).parent / "shipped"
+MANIFEST = "manifest.json"
+WEIGHTS = "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A bundle in memory, so that replacing its folder cannot disturb a running predictor."""
+
+    manifest: Manifest
+    files: dict[str, bytes]
+
+    @property
+    def label(self) -> str:
+        """The name, and a short hash of everything that decides a prediction."""
+        return f"{self.manifest.name}@{_sha256(self.manifest.model_dump_json().encode())[:6]}"
+
+    def save(self, folder: Path) -> None:
+        """Write the bundle. The manifest goes last, and vouches for the rest."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in self.files.items():
+            (folder / name).write_bytes(content)
+        content = json.loads(self.manifest.model_dump_json())
+        lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items()]
+        (folder / MANIFEST).write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def seal(manifest: Manifest, files: dict[str, bytes]) -> Bundle:
+    """Make a bundle whose manifest records the hash of each file."""
+    hashes = {name: _sha256(content) for name, content in files.items()}
+    return Bundle(manifest.model_copy(update={"files": hashes}), files)
+
+
+def load_bundle(source: str | PathLike[str] = "default") -> Bundle:
+    """Load a shipped bundle by its name, or any other from its folder."""
+    shipped = sorted(folder.name for folder in SHIPPED.iterdir())
+    folder = SHIPPED / source if source in shipped else Path(source)
+    if not (folder / MANIFEST).is_file():
+        raise BundleError(
+            f"{source} is not a bundle: give a folder that holds {MANIFEST},"
+            f" or one of {', '.join(shipped)}"
+        )
+    manifest = _read_manifest(folder)
+    files = {name: _read_verified(folder, name, digest) for name, digest in manifest.files.items()}
+    return Bundle(manifest, files)
+
+
+def graph_name(model: str, *, plain: bool = False) -> str:
+    """The file that holds a model's graph for fast passes, or for plain ones."""
+    return f"{model}.plain.onnx" if plain else f"{model}.onnx"
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    try:
+        content = json.loads((folder / MANIFEST).read_bytes())
+    except ValueError as error:
+        raise _damaged(folder, f"{MANIFEST} is not JSON ({error})") from error
+    version = content.get("format") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise BundleError(f"{folder} is not a rulwatch bundle: its {MANIFEST} names no format")
+    if version > FORMAT:
+        raise BundleError(
+            f"{folder} has bundle format {version}, and this release reads up to {FORMAT}:"
+            " upgrade rulwatch"
+        )
+    try:
+        manifest = Manifest.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise _damaged(folder, f"{MANIFEST}: {place}: {first['msg']}") from error
+    needed = {WEIGHTS, *map(graph_name, manifest.models)}
+    if not manifest.models or manifest.calibration is None or not needed <= set(manifest.files):
+        raise _damaged(folder, f"{MANIFEST} lacks its models, calibration or files")
+    return manifest
+
+
+def _read_verified(folder: Path, name: str, digest: str) -> bytes:
+    path = folder / Path(name).name
+    if not path.is_file():
+        raise _damaged(folder, f"{name} is missing")
+    content = path.read_bytes()
+    if _sha256(content) != digest:
+        raise _damaged(folder, f"{name} does not match its hash")
+    return content
+
+
+def _damaged(folder: Path, cause: str) -> BundleError:
+    return BundleError(f"the bundle {folder} is damaged: {cause}; copy or train it again")
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,55 @@
+"""Cycles of many engines, as they came from a file or a DataFrame."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rulwatch_models.arrays import Bools, Floats, Ints
+from rulwatch_models.cycles.channels import Channels
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Table:
+    """One row for each cycle, in the order of the source, which need not be sorted."""
+
+    channels: Channels
+    names: tuple[str, ...]  # of the engines, in order of first appearance
+    engines: Ints  # (rows,) indices into `names`
+    cycles: Ints  # (rows,)
+    readings: Floats  # (rows, channels), float64, NaN where missing
+    statuses: Mapping[str, str] = field(default_factory=dict)  # of the engines that have one
+    unused: tuple[str, ...] = ()  # columns of the source that hold something and were not read
+
+    def __len__(self) -> int:
+        return len(self.cycles)
+
+    @property
+    def unfailed(self) -> frozenset[str]:
+        """The engines marked as still running, or as removed."""
+        return frozenset(name for name, status in self.statuses.items() if status != "failed")
+
+    def take(self, rows: Ints | Bools) -> "Table":
+        """These rows, in this order. `names` stays whole, so engines keep their indices."""
+        return replace(
+            self, engines=self.engines[rows], cycles=self.cycles[rows], readings=self.readings[rows]
+        )
+
+    def last_cycles(self) -> Ints:
+        """(engines,) the highest cycle number of each of `names`."""
+        last = np.zeros(len(self.names), np.int64)
+        np.maximum.at(last, self.engines, self.cycles)
+        return last
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The columns `engine`, `cycle` and one for each channel."""
+        import pandas as pd  # the daemon uses tables, and must start without it
+
+        frame = pd.DataFrame(self.readings, columns=self.channels.names)
+        frame.insert(0, "cycle", self.cycles)
+        frame.insert(0, "engine", pd.Index(self.names)[self.engines])
+        return frame

@@ -1,0 +1,258 @@
+"""Which column of a table holds what."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rulwatch_models.cycles import turbofan
+from rulwatch_models.cycles.channels import Channels
+from rulwatch_models.cycles.columns import (
+    CYCLE,
+    ENGINE,
+    IGNORE,
+    ROLES,
+    STATUS,
+    mapped,
+    match_channel,
+    numbered_kind,
+    spelling,
+)
+from rulwatch_models.errors import DataError
+from rulwatch_models.files.cells import filled, holds_numbers, texts
+from rulwatch_models.files.sheet import Block, Sheet
+
+RUL = "RUL"
+STATUSES = ("failed", "removed", "running")
+
+_NUMBER = "(id|no|nr|num|number|name|serial|serialnumber)?"
+# For each role, its spellings from the surest to the vaguest.
+_ROLE_SPELLINGS = {
+    ENGINE: (
+        "engine",
+        f"(engine|unit){_NUMBER}|esn",
+        f"(asset|machine|equipment|device|pump|motor|turbine){_NUMBER}|serial(no|number)?",
+        "id",
+    ),
+    CYCLE: ("cycle", f"(time|timein|flight)?cycles?{_NUMBER}|cycletime|csn", "time"),
+    STATUS: ("status", f"(engine|unit|asset|machine){STATUS}"),
+    RUL: ("rul|(true|actual)rul|remaining(useful)?(life|cycles)|ttf",),
+}
+# These give the answer away, count rows or tell the time.
+_NEVER_A_SENSOR = re.compile(
+    r"|.*label\d*|labels?.*|target|y|class|remaining.*|.*(to|until|before)fail(ure)?|ttf|eol"
+    r"|fail(ed|ure)?|failure(within|in)\w*|(max|last|total|final|end)cycles?|cycles?(max|norm)"
+    r"|life(time)?|unnamed\d+|index(level\d+)?|level\d|idx|row(id|no|number)?|id|fleet|dataset"
+    r"|time|date|datetime|timestamp|ts|year|month|day"
+)
+_RUL_WORD = re.compile(r"(?<![a-z])(?i:rul)(?![a-z])|RUL")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the caller asks of a table. The fields are the keywords of `read_table`."""
+
+    channels: Channels | None = None
+    required: Channels | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    settings: Sequence[str] = ()
+
+    def is_header(self, row: Sequence[str]) -> bool:
+        return all(role_positions(role, row, self.columns) for role in (ENGINE, CYCLE))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Positions in a row."""
+
+    engine: int
+    cycle: int
+    status: int | None
+    channels: Channels
+    readings: Mapping[str, int]  # of the channels that the table has
+    unused: tuple[str, ...]  # names of the columns that are not read
+
+
+def role_positions(role: str, header: Sequence[str], columns: Mapping[str, str]) -> list[int]:
+    """The columns with the best claim to a role. The user's map beats any spelling."""
+    names = [mapped(name, columns) for name in header]
+    if chosen := [i for i, name in enumerate(names) if name == role and header[i] != role]:
+        return chosen
+    spellings = [spelling(name) for name in names]
+    for pattern in _ROLE_SPELLINGS[role]:
+        if found := [i for i, name in enumerate(spellings) if re.fullmatch(pattern, name)]:
+            return found
+    return []
+
+
+def find_role(source: str, role: str, header: Sequence[str], columns: Mapping[str, str]) -> int:
+    positions = role_positions(role, header, columns)
+    if not positions:
+        raise DataError(
+            f"{source}: none of the columns {_listed(header)} is known as the {role};"
+            f" name it with --columns YOURS={role}"
+        )
+    return _only(source, role, positions, header)
+
+
+def find_layout(sheet: Sheet, sample: Block, request: Request) -> Layout:
+    """`sample` is the first block, which tells numbers from text and empty columns from full."""
+    header = (sheet.header or _nasa_header(sheet.name, sample, request))[: len(sample)]
+    roles = {role: find_role(sheet.name, role, header, request.columns) for role in (ENGINE, CYCLE)}
+    if _has_status(header, sample, request):
+        roles[STATUS] = find_role(sheet.name, STATUS, header, request.columns)
+    rest = {
+        position: name
+        for position, name in enumerate(header)
+        if position not in roles.values() and mapped(name, request.columns) != IGNORE
+    }
+    in_use = {position: name for position, name in rest.items() if filled(sample[position]).any()}
+    channels = request.channels or _turbofan_channels(in_use.values(), request)
+    if channels:
+        _check_map(sheet.name, header, channels, request.columns)
+        _check_numbering(sheet.name, in_use.values(), channels, request.columns)
+        readings = _match(sheet.name, header, rest, channels, request.columns)
+    else:
+        channels, readings = _own_channels(sheet.name, header, rest, sample, request)
+    unused = tuple(name for i, name in in_use.items() if name and i not in readings.values())
+    # A table with none of the sensors is of another machine, whatever the caller requires.
+    required = request.required if readings.keys() & set(channels.sensors) else channels
+    _check_required(sheet.name, required, readings, unused)
+    return Layout(roles[ENGINE], roles[CYCLE], roles.get(STATUS), channels, readings, unused)
+
+
+def _has_status(header: Sequence[str], sample: Block, request: Request) -> bool:
+    """Training must understand a status column. To predict, one of another kind is only extra."""
+    positions = role_positions(STATUS, header, request.columns)
+    if request.channels is None:
+        return bool(positions)
+    words = {word.lower() for i in positions for word in texts(sample[i]).unique().to_pylist()}
+    return bool(words - {""}) and words <= {"", *STATUSES}
+
+
+def _nasa_header(source: str, sample: Block, request: Request) -> tuple[str, ...]:
+    width = max((i + 1 for i, column in enumerate(sample) if filled(column).any()), default=0)
+    fits = len(turbofan.HEADER) in (len(sample), width)
+    if fits and turbofan.describes(request.channels or turbofan.CHANNELS):
+        return turbofan.HEADER
+    raise DataError(
+        f"{source} has {len(sample)} columns and no header; add one that names the engine, the"
+        f" cycle and the channels (only NASA's {len(turbofan.HEADER)} turbofan columns need none)"
+    )
+
+
+def _turbofan_channels(names: Iterable[str], request: Request) -> Channels | None:
+    """C-MAPSS's channels if the table is one of its, even without the idle sensors."""
+    found = {name: match_channel(name, turbofan.CHANNELS, request.columns) for name in names}
+    missing = set(turbofan.CHANNELS.sensors) - set(turbofan.IDLE_SENSORS) - set(found.values())
+    strays = _misnumbered(found, turbofan.CHANNELS, request.columns)
+    settings = {
+        match_channel(name, turbofan.CHANNELS, request.columns) for name in request.settings
+    }
+    same_settings = settings <= set(turbofan.CHANNELS.settings)
+    return turbofan.CHANNELS if same_settings and not missing and not strays else None
+
+
+def _misnumbered(names: Iterable[str], channels: Channels, columns: Mapping[str, str]) -> list[str]:
+    return [
+        name
+        for name in names
+        if numbered_kind(mapped(name, columns)) and not match_channel(name, channels, columns)
+    ]
+
+
+def _check_numbering(
+    source: str, names: Iterable[str], channels: Channels, columns: Mapping[str, str]
+) -> None:
+    """A sensor 0 or a sensor 24 means that this table's sensor 2 may not be NASA's."""
+    if not turbofan.describes(channels):
+        return
+    if strays := _misnumbered(names, turbofan.CHANNELS, columns):
+        settings, sensors = len(turbofan.CHANNELS.settings), len(turbofan.CHANNELS.sensors)
+        stem = strays[0].rstrip("0123456789")
+        raise DataError(
+            f"{source}: the turbofan has settings 1 to {settings} and sensors 1 to {sensors}, so"
+            f" with {_listed(strays)} the numbering is in doubt; map the columns, as in --columns"
+            f" '{stem}1..{settings}=setting_1..{settings},"
+            f"{stem}{settings + 1}..{settings + sensors}=sensor_1..{sensors}',"
+            f" or leave extra ones out, as in '{strays[0]}={IGNORE}'"
+        )
+
+
+def _check_map(
+    source: str, header: Sequence[str], channels: Channels, columns: Mapping[str, str]
+) -> None:
+    known = turbofan.CHANNELS if turbofan.describes(channels) else channels
+    for name in header:
+        target = mapped(name, columns)
+        if target != name and target not in ROLES and not match_channel(target, known, {}):
+            raise DataError(
+                f"{source}: --columns maps {name} to {target}, which is none of"
+                f" {', '.join(ROLES + channels.names)}"
+            )
+
+
+def _match(
+    source: str,
+    header: Sequence[str],
+    names: Mapping[int, str],
+    channels: Channels,
+    columns: Mapping[str, str],
+) -> dict[str, int]:
+    claims: dict[str, list[int]] = {}
+    for position, name in names.items():
+        if channel := match_channel(name, channels, columns):
+            claims.setdefault(channel, []).append(position)
+    return {channel: _only(source, channel, found, header) for channel, found in claims.items()}
+
+
+def _own_channels(
+    source: str, header: Sequence[str], names: Mapping[int, str], sample: Block, request: Request
+) -> tuple[Channels, dict[str, int]]:
+    """Every column of numbers that is not a label, an index or a time, under its own name."""
+    own = {position: mapped(name, request.columns) for position, name in names.items()}
+    everything = Channels((), tuple(dict.fromkeys(own.values())))
+    declared = set()
+    for name in request.settings:
+        if not (setting := match_channel(name, everything, request.columns)):
+            raise DataError(f"{source} has no column {name} to take as a setting")
+        declared.add(setting)
+    own = {
+        position: name
+        for position, name in own.items()
+        if name in declared or (_may_be_sensor(name) and holds_numbers(sample[position]))
+    }
+    settings = [n for n in own.values() if n in declared or numbered_kind(n) == "setting"]
+    channels = Channels(tuple(settings), tuple(n for n in own.values() if n not in settings))
+    if not channels.sensors:
+        raise DataError(f"{source}: none of the columns {_listed(header)} holds sensor readings")
+    return channels, _match(source, header, own, channels, {})
+
+
+def _may_be_sensor(name: str) -> bool:
+    return not _NEVER_A_SENSOR.fullmatch(spelling(name)) and not _RUL_WORD.search(name)
+
+
+def _check_required(
+    source: str, required: Channels | None, readings: Mapping[str, int], unused: Sequence[str]
+) -> None:
+    if missing := [name for name in (required.names if required else ()) if name not in readings]:
+        spare = f" ({_listed(unused)} not recognised)" if unused else ""
+        raise DataError(
+            f"{source} has no column for {_listed(missing)}{spare}; map its names with"
+            f" --columns YOURS={missing[0]}, or use a bundle trained on these channels"
+        )
+
+
+def _only(source: str, meaning: str, positions: Sequence[int], header: Sequence[str]) -> int:
+    if len(positions) > 1:
+        rivals = " and ".join(f"{i + 1} ({header[i]})" for i in positions[:2])
+        raise DataError(
+            f"{source}: columns {rivals} both stand for {meaning};"
+            f" remove one, or leave it out with --columns NAME={IGNORE}"
+        )
+    return positions[0]
+
+
+def _listed(names: Sequence[str], most: int = 8) -> str:
+    shown = ", ".join(" ".join(name[:40].split()) for name in names[:most])
+    return shown + (f" and {len(names) - most} more" if len(names) > most else "")

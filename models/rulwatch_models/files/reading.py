@@ -1,0 +1,194 @@
+"""The one reader behind every command that takes a file.
+
+`formats` opens a source as a sheet of cells, `layout` says which column holds what, and `cells`
+turns them into numbers. This module puts the three together.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow.compute as pc
+
+from rulwatch_models.arrays import Floats, Ints
+from rulwatch_models.cycles.channels import Channels
+from rulwatch_models.cycles.columns import ENGINE
+from rulwatch_models.cycles.table import Table
+from rulwatch_models.errors import DataError
+from rulwatch_models.files.cells import DecimalMark, decimal_mark, filled, numbers, texts, unguarded
+from rulwatch_models.files.formats import frame_sheet, open_sheet
+from rulwatch_models.files.layout import (
+    RUL,
+    STATUSES,
+    Layout,
+    Request,
+    find_layout,
+    find_role,
+    role_positions,
+)
+from rulwatch_models.files.sheet import MAX_READINGS, Block, Column, Sheet, check_size
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_CYCLE = 1_000_000_000
+
+_SUMMARY = r"^((grand |sub)?totals?|sum|average|mean|median|min|max):?$"
+
+
+def read_table(
+    path: Path,
+    *,
+    channels: Channels | None = None,
+    required: Channels | None = None,
+    columns: Mapping[str, str] | None = None,
+    encoding: str = "utf-8",
+    settings: Sequence[str] = (),
+) -> Table:
+    """Read a file, or standard input if `path` is `-`.
+
+    Given `channels`, the table has exactly those, and only those in `required` must be in the
+    file. Otherwise it has the file's own, of which `settings` names the settings.
+    """
+    request = Request(channels, required, columns or {}, settings)
+    with open_sheet(path, encoding, request.is_header) as sheet:
+        return _table(sheet, request)
+
+
+def table_from_frame(
+    frame: "pd.DataFrame",
+    *,
+    channels: Channels | None = None,
+    required: Channels | None = None,
+    columns: Mapping[str, str] | None = None,
+    settings: Sequence[str] = (),
+) -> Table:
+    """Read a DataFrame as `read_table` reads a file."""
+    return _table(frame_sheet(frame), Request(channels, required, columns or {}, settings))
+
+
+def read_truth(path: Path, table: Table, encoding: str = "utf-8") -> Floats:
+    """(engines,) the RUL after the last cycle of each of `table.names`.
+
+    The file has an engine and a RUL column, or, like NASA's, only engine n's RUL on line n.
+    """
+    with open_sheet(path, encoding, lambda row: bool(role_positions(RUL, row, {}))) as sheet:
+        sample, blocks = _peek(sheet)
+        header = sheet.header or ()
+        engine = find_role(sheet.name, ENGINE, header, {}) if header and len(sample) > 1 else None
+        if engine is None and len(sample) > 1:
+            raise DataError(f"{sheet.name} has several columns; head two of them engine and RUL")
+        position = 0 if engine is None else find_role(sheet.name, RUL, header, {})
+        mark = decimal_mark([sample[position]])
+        ruls: list[float] = []
+        names: list[str] = []
+        for block in blocks:
+            ruls += _true_ruls(block[position], mark).tolist()
+            names += [] if engine is None else map(unguarded, texts(block[engine]).to_pylist())
+    if len(ruls) != len(table.names):
+        raise DataError(
+            f"{sheet.name} has {len(ruls):,} values for {len(table.names):,} engines;"
+            " give the truth file that belongs to these engines"
+        )
+    truth = dict(zip(names or _in_number_order(sheet.name, table.names), ruls, strict=True))
+    if absent := [name for name in table.names if name not in truth]:
+        raise DataError(f"{sheet.name} has no RUL for engine {absent[0]}; add it")
+    return np.array([truth[name] for name in table.names])
+
+
+def _true_ruls(column: Column, mark: DecimalMark) -> Floats:
+    ruls = numbers(column, mark)
+    if not (valid := ruls >= 0).all():
+        raise column.error(int(valid.argmin()), "is not a RUL of 0 or more")
+    return ruls
+
+
+def _in_number_order(source: str, names: Sequence[str]) -> list[str]:
+    numbered = {int(name): name for name in names if name.isdecimal() and len(name) < 10}
+    if sorted(numbered) != list(range(1, len(names) + 1)):
+        raise DataError(
+            f"{source} names no engines, and they are not numbered 1 to {len(names)};"
+            " give it the two columns engine and RUL"
+        )
+    return [numbered[number] for number in sorted(numbered)]
+
+
+def _peek(sheet: Sheet) -> tuple[Block, Iterator[Block]]:
+    blocks = iter(sheet.blocks)
+    first = next(blocks, None)
+    if not first or not len(first[0].lines):
+        raise DataError(f"{sheet.name} has no rows of numbers")
+    return first, chain([first], blocks)
+
+
+def _table(sheet: Sheet, request: Request) -> Table:
+    sample, blocks = _peek(sheet)
+    layout = find_layout(sheet, sample, request)
+    mark = decimal_mark(sample[position] for position in layout.readings.values())
+    names: dict[str, int] = {}
+    statuses: dict[int, tuple[int, str]] = {}
+    engines, cycles, readings = [], [], []
+    rows = 0
+    for block in blocks:
+        rows += len(block[0].lines)
+        check_size(sheet.name, rows * len(layout.channels.names), MAX_READINGS, "readings")
+        engines.append(_engines(block[layout.engine], names))
+        cycles.append(_cycles(block[layout.cycle], mark))
+        readings.append(_readings(block, layout, mark))
+        if layout.status is not None:
+            _note_statuses(block[layout.status], engines[-1], cycles[-1], statuses)
+    return Table(
+        layout.channels,
+        tuple(names),
+        np.concatenate(engines),
+        np.concatenate(cycles),
+        np.concatenate(readings),
+        {name: statuses[index][1] for name, index in names.items() if index in statuses},
+        layout.unused,
+    )
+
+
+def _engines(column: Column, names: dict[str, int]) -> Ints:
+    """(rows,) indices into `names`, which gains the engines that are new."""
+    cells = texts(column)
+    if (row := pc.index(cells, "").as_py()) >= 0:
+        raise column.error(row, "names no engine; give every row its engine")
+    encoded = cells.dictionary_encode()
+    if pc.any(pc.match_substring_regex(encoded.dictionary, _SUMMARY, ignore_case=True)).as_py():
+        row = pc.index(pc.match_substring_regex(cells, _SUMMARY, ignore_case=True), True).as_py()
+        raise column.error(row, "starts a summary row, not an engine's; remove the row")
+    found = map(unguarded, encoded.dictionary.to_pylist())
+    indices = [names.setdefault(name, len(names)) for name in found]
+    return np.array(indices).take(np.asarray(encoded.indices))
+
+
+def _cycles(column: Column, mark: DecimalMark) -> Ints:
+    cycles = numbers(column, mark)
+    valid = (cycles >= 1) & (cycles <= MAX_CYCLE) & (cycles == np.floor(cycles))
+    if not valid.all():
+        problem = f"is not a cycle; they are whole numbers from 1 to {MAX_CYCLE:,}"
+        raise column.error(int(valid.argmin()), problem)
+    return cycles.astype(np.int64)
+
+
+def _readings(block: Block, layout: Layout, mark: DecimalMark) -> Floats:
+    readings = np.full((len(block[0].lines), len(layout.channels.names)), np.nan)
+    for index, channel in enumerate(layout.channels.names):
+        if channel in layout.readings:
+            readings[:, index] = numbers(block[layout.readings[channel]], mark)
+    return readings
+
+
+def _note_statuses(
+    column: Column, engines: Ints, cycles: Ints, statuses: dict[int, tuple[int, str]]
+) -> None:
+    """Keep each engine's latest cycle that has a status, with that status."""
+    cells = pc.utf8_lower(texts(column)).to_pylist()
+    for row in np.flatnonzero(filled(column)).tolist():
+        if cells[row] not in STATUSES:
+            remedy = f"write {', '.join(STATUSES)}, or use --columns {column.name}=ignore"
+            raise column.error(row, f"is not a status; {remedy}")
+        latest = (int(cycles[row]), cells[row])
+        statuses[engines[row]] = max(latest, statuses.get(engines[row], latest))

@@ -1,0 +1,1 @@
+"""From tables of engines to the scaling and the samples that networks are fitted on."""

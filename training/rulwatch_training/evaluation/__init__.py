@@ -1,0 +1,1 @@
+"""Scoring a bundle on engines whose fate is known."""

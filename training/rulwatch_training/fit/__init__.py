@@ -1,0 +1,1 @@
+"""Fitting the networks, and exporting them for serving."""
