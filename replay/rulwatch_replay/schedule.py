@@ -4,7 +4,8 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from rulwatch_models.arrays import Floats, Ints
+from rulwatch_models.arrays import Floats
+from rulwatch_models.cycles.faults import FAULTS, Cycles, in_the_middle_half, spike, stick_sensor
 from rulwatch_models.cycles.table import Table
 
 LONGEST_DELAY = 3  # cycles of its own engine that may overtake a late or repeated cycle
@@ -13,13 +14,14 @@ SPIKE = 30  # standard deviations
 
 @dataclass(frozen=True)
 class Faults:
-    """Each is a probability: `stuck` for each engine, and the others for each cycle."""
+    """The numbers are probabilities: `stuck` for each engine, and the others for each cycle."""
 
     drop: float = 0
     repeat: float = 0
     reorder: float = 0
     stuck: float = 0
     spike: float = 0
+    disturb: str | None = None  # the name of one of `FAULTS`, which every engine then gets
 
     def __bool__(self) -> bool:
         return any(astuple(self))
@@ -32,9 +34,9 @@ def schedule(table: Table, faults: Faults = NO_FAULTS, seed: int = 0) -> Table:
     """The rows to send, in order. Engines take turns, each sending its next cycle."""
     random = np.random.default_rng(seed)
     table = table.take(np.lexsort((table.cycles, table.engines)))
+    if faults.stuck or faults.spike or faults.disturb:
+        table = _damaged(table, faults, random)
     turns = np.arange(len(table)) - np.searchsorted(table.engines, table.engines)
-    if faults.stuck or faults.spike:
-        table = replace(table, readings=_misread(table, faults, random))
 
     def delays(count: int) -> Floats:
         return random.integers(1, LONGEST_DELAY, count, endpoint=True) + 0.5
@@ -47,23 +49,31 @@ def schedule(table: Table, faults: Faults = NO_FAULTS, seed: int = 0) -> Table:
     return table.take(rows[np.argsort(times, kind="stable")])
 
 
-def _misread(table: Table, faults: Faults, random: np.random.Generator) -> Floats:
-    """Readings with spikes, and with sensors that stick in the middle half of a life for good."""
-    readings, sensors = table.readings.copy(), _lively_sensors(table)
-    spiked = np.flatnonzero(random.random(len(table)) < faults.spike)
-    which = random.integers(len(sensors), size=len(spiked))
-    heights = SPIKE * np.nanstd(readings[:, sensors], axis=0)
-    readings[spiked, sensors[which]] += random.choice([-1, 1], len(spiked)) * heights[which]
-    for engine in np.flatnonzero(random.random(len(table.names)) < faults.stuck):
-        first, stop = np.searchsorted(table.engines, [engine, engine + 1])
-        onset = first + int((stop - first) * random.uniform(0.25, 0.75))
-        sensor = random.choice(sensors)
-        readings[onset:stop, sensor] = table.readings[onset : onset + 1, sensor]
-    return readings
+def _damaged(table: Table, faults: Faults, random: np.random.Generator) -> Table:
+    """A sorted table with the faults that happen at the engines, before anything is sent."""
+    sensors = _lively_sensors(table)
+    heights = np.zeros(len(table.channels.names))
+    heights[sensors] = SPIKE * np.nanstd(table.readings[:, sensors], axis=0)
+    engines, starts = np.unique(table.engines, return_index=True)
+    histories = []
+    for rows in np.split(np.arange(len(table)), starts[1:]):
+        cycles = Cycles(table.cycles[rows], table.readings[rows])
+        if faults.disturb:
+            cycles = FAULTS[faults.disturb](cycles, sensors, random)
+        if random.random() < faults.stuck:
+            cycles = stick_sensor(cycles, sensors, random, in_the_middle_half)
+        histories.append(spike(cycles, sensors, random, faults.spike, heights))
+    return replace(
+        table,
+        engines=np.repeat(engines, [len(cycles.ages) for cycles in histories]),
+        cycles=np.concatenate([cycles.ages for cycles in histories]),
+        readings=np.concatenate([cycles.readings for cycles in histories]),
+    )
 
 
-def _lively_sensors(table: Table) -> Ints:
+def _lively_sensors(table: Table) -> list[int]:
     """The half of the sensors that vary most finely. A constant one cannot be seen to stick."""
     first = len(table.channels.settings)
     values = [len(np.unique(column[~np.isnan(column)])) for column in table.readings.T[first:]]
-    return first + np.flatnonzero(values >= max(np.median(values), np.float64(1)))
+    least = max(float(np.median(values)), 1)
+    return [first + sensor for sensor, count in enumerate(values) if count >= least]

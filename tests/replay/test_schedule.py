@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rulwatch_models.cycles.faults import FAULTS
 from rulwatch_replay.ledger import Ledger
 from rulwatch_replay.schedule import LONGEST_DELAY, Faults, schedule
 from rulwatch_replay.simulate import turbofans
@@ -53,6 +54,20 @@ def test_a_stuck_sensor_stays_stuck():
         readings, true = (table.readings[table.engines == engine] for table in (sent, CALM))
         (sensor,) = np.flatnonzero((readings != true).any(axis=0))
         assert len(set(readings[-30:, sensor])) == 1
+
+
+def test_a_stuck_sensor_still_spikes():
+    sent = schedule(FLEET, Faults(stuck=1, spike=0.1))
+    wild = np.abs(sent.readings - CALM.readings) > 20 * CALM.readings.std(axis=0) + 1e-6
+    assert wild.any(axis=1).mean() == pytest.approx(0.1, abs=0.03)
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_every_named_fault_damages_what_is_sent_and_keeps_each_last_cycle(name):
+    sent = schedule(FLEET, Faults(disturb=name))
+    assert not np.array_equal(sent.readings, CALM.readings)
+    assert (sent.last_cycles() == FLEET.last_cycles()).all()
+    assert np.array_equal(schedule(FLEET).readings, CALM.readings), "the source was changed"
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

@@ -1,4 +1,4 @@
-"""Damages clean runs in the ways that real histories are damaged.
+"""Applies the faults of `rulwatch_models.cycles.faults` to runs, whose true RUL is known.
 
 Networks train on such runs so that their noise scale knows what the damage costs, calibration
 includes them, and `evaluate --disturb` measures what is left of the coverage.
@@ -11,48 +11,30 @@ import numpy as np
 from numpy.random import Generator
 
 from rulwatch_models.bundles.manifest import Manifest
+from rulwatch_models.cycles import faults
 from rulwatch_training.data.runs import Run
 
 # Takes a run, the columns of the sensors that it may damage, and a source of chance.
 Disturbance = Callable[[Run, Sequence[int], Generator], Run]
 
 
-def join_late(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
-    """The engine is first seen at a random cycle."""
-    return run.keeping(run.ages >= rng.choice(run.ages))
+def _for_runs(fault: faults.Fault) -> Disturbance:
+    def disturb(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
+        cycles = fault(faults.Cycles(run.ages, run.readings), sensors, rng)
+        # If the fault renumbers the cycles, the age at failure moves with them.
+        failure = run.failure + int(cycles.ages[-1] - run.ages[-1])
+        return replace(run, ages=cycles.ages, readings=cycles.readings, failure=failure)
+
+    return disturb
 
 
-def skip_cycles(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
-    """A fifth of the cycles never arrive."""
-    return run.keeping((rng.random(len(run.ages)) >= 0.2) | (run.ages == run.ages[-1]))
-
-
-def outage(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
-    """Nothing arrives for a stretch of up to a third of the run."""
-    start = rng.choice(run.ages)
-    end = min(start + rng.uniform(0, len(run.ages) / 3), run.ages[-1])
-    return run.keeping((run.ages <= start) | (run.ages >= end))
-
-
-def lose_sensor(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
-    """One sensor is missing, from the start or from a random cycle on."""
-    readings = run.readings.copy()
-    readings[_onset(run, rng) :, rng.choice(sensors)] = np.nan
-    return replace(run, readings=readings)
-
-
-def stick_sensor(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
-    """One sensor repeats a value, from the start or from a random cycle on."""
-    readings, onset, sensor = run.readings.copy(), _onset(run, rng), rng.choice(sensors)
-    readings[onset:, sensor] = readings[onset, sensor]
-    return replace(run, readings=readings)
-
-
-def spike(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
-    """One cycle in twenty has a reading that is off by up to 3%."""
-    readings, rows = run.readings.copy(), np.flatnonzero(rng.random(len(run.ages)) < 0.05)
-    readings[rows, rng.choice(sensors, len(rows))] *= rng.uniform(0.97, 1.03, len(rows))
-    return replace(run, readings=readings)
+DISTURBANCES = {name: _for_runs(fault) for name, fault in faults.FAULTS.items()}
+join_late = DISTURBANCES["joined-late"]
+skip_cycles = DISTURBANCES["skipped-cycles"]
+outage = DISTURBANCES["outage"]
+lose_sensor = DISTURBANCES["missing-sensor"]
+stick_sensor = DISTURBANCES["stuck-sensor"]
+spike = DISTURBANCES["spikes"]
 
 
 def stretch(run: Run, rng: Generator) -> Run:
@@ -68,15 +50,6 @@ def stretch(run: Run, rng: Generator) -> Run:
     rows = (source + rng.normal(size=len(source))).round().astype(int).clip(0, last)
     return Run(run.name, ages, run.readings[rows], ages[-1] + run.failure - run.ages[-1])
 
-
-DISTURBANCES: dict[str, Disturbance] = {
-    "joined-late": join_late,
-    "skipped-cycles": skip_cycles,
-    "outage": outage,
-    "missing-sensor": lose_sensor,
-    "stuck-sensor": stick_sensor,
-    "spikes": spike,
-}
 
 # A sensor is lost twice over, since several may fail in one engine.
 _MIX = (skip_cycles, lose_sensor, lose_sensor, stick_sensor)
@@ -94,7 +67,3 @@ def disturb_all(manifest: Manifest, runs: Sequence[Run], name: str) -> list[Run]
     """Every run with the named disturbance, the same each time."""
     rng = np.random.default_rng(0)
     return [DISTURBANCES[name](run, manifest.sensor_columns, rng) for run in runs]
-
-
-def _onset(run: Run, rng: Generator) -> int:
-    return int(rng.integers(len(run.ages))) if rng.random() < 0.5 else 0
