@@ -5,9 +5,12 @@ import json
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
+from rulwatch_models.bundles import format_1
 from rulwatch_models.bundles.manifest import FORMAT, Manifest
 from rulwatch_models.errors import BundleError
 
@@ -22,11 +25,17 @@ class Bundle:
 
     manifest: Manifest
     files: dict[str, bytes]
+    older_manifest: bytes | None = None  # as it was written, if that was in an earlier format
+
+    @property
+    def manifest_json(self) -> bytes:
+        """The manifest as its file has it."""
+        return self.older_manifest or self.manifest.model_dump_json().encode()
 
     @property
     def label(self) -> str:
         """The name, and a short hash of everything that decides a prediction."""
-        return f"{self.manifest.name}@{_sha256(self.manifest.model_dump_json().encode())[:6]}"
+        return f"{self.manifest.name}@{_sha256(self.manifest_json)[:6]}"
 
     def save(self, folder: Path) -> None:
         """Write the bundle. The manifest goes last, and vouches for the rest."""
@@ -53,9 +62,10 @@ def load_bundle(source: str | PathLike[str] = "default") -> Bundle:
             f"{source} is not a bundle: give a folder that holds {MANIFEST},"
             f" or one of {', '.join(shipped)}"
         )
-    manifest = _read_manifest(folder)
+    content = _read_manifest(folder)
+    manifest = _validated(folder, content)
     files = {name: _read_verified(folder, name, digest) for name, digest in manifest.files.items()}
-    return Bundle(manifest, files)
+    return Bundle(manifest, files, to_json(content) if content["format"] < FORMAT else None)
 
 
 def graph_name(model: str, *, plain: bool = False) -> str:
@@ -63,7 +73,7 @@ def graph_name(model: str, *, plain: bool = False) -> str:
     return f"{model}.plain.onnx" if plain else f"{model}.onnx"
 
 
-def _read_manifest(folder: Path) -> Manifest:
+def _read_manifest(folder: Path) -> dict[str, Any]:
     try:
         content = json.loads((folder / MANIFEST).read_bytes())
     except ValueError as error:
@@ -76,6 +86,14 @@ def _read_manifest(folder: Path) -> Manifest:
             f"{folder} has bundle format {version}, and this release reads up to {FORMAT}:"
             " upgrade rulwatch"
         )
+    return dict(content)
+
+
+def _validated(folder: Path, content: dict[str, Any]) -> Manifest:
+    try:
+        content = format_1.upgrade(content) if content["format"] == 1 else content
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise _damaged(folder, f"{MANIFEST} is not of format 1 ({error!r})") from error
     try:
         manifest = Manifest.model_validate(content)
     except ValidationError as error:

@@ -8,8 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidat
 from rulwatch_models.arrays import Floats
 from rulwatch_models.cycles.channels import Channels
 
-FORMAT = 1
-FUSED = "fused"
+FORMAT = 2
+
+# Beside the names of a bundle's models, these two name what is made without a network of its own.
+FUSED = "fused"  # all the models together, which is what rulwatch publishes
+AGE_ONLY = "age_only"
 
 Architecture = Literal[
     "bilstm_gru_attention",
@@ -23,6 +26,11 @@ Architecture = Literal[
     "sae",
     "summary_mlp",
 ]
+
+# What a bundle's networks predict. `mean` is the capped RUL, as a share of the cap, as in the two
+# papers. `survival` is the centre and width of a distribution that goes on past the cap, so that an
+# engine that is still running can be learnt from: see `inference.timescale`.
+Output = Literal["mean", "survival"]
 
 
 def _finite_array(value: Any) -> Floats:
@@ -45,25 +53,53 @@ class Scaling(_Record):
     # An operating condition is a box in the space of settings: (conditions, settings).
     condition_low: Array
     condition_high: Array
-    # Each sensor within each condition: (conditions, sensors).
+    # A sensor that spans orders of magnitude is compressed: it keeps its scale within about one
+    # `knee` of its `median`, and is logarithmic beyond. A knee of 0 leaves it as it is.
+    median: Array  # (conditions, sensors)
+    knee: Array  # (conditions, sensors)
+    # Each sensor, once compressed, within each condition: (conditions, sensors).
     mean: Array
     std: Array
-    # In standard deviations, (sensors,): the range seen, and the largest credible move in a cycle.
-    low: Array
+    # The rest are in standard deviations, (sensors,).
+    low: Array  # the range seen in training
     high: Array
-    jump: Array
-    stuck_after: Array  # (sensors,) repeats of one value that no working sensor showed
+    wild_below: Array  # a reading beyond these is not believed
+    wild_above: Array
+    clips: bool  # whether a believed reading outside the range seen counts as the edge of it
+    jump: Array  # the largest credible move in one cycle
+    stuck_after: Array  # repeats of one value that no working sensor showed
+    spare_sensors: int  # how many of a cycle's sensors may be unusable
     precision: Array  # (conditions, sensors, sensors) inverse covariance, to fill in a sensor
     # From standardised sensors, and a constant 1, to wear indicators that mean the same in every
     # condition: (conditions, sensors + 1, indicators).
     wear: Array
 
 
+class Pace(_Record):
+    """How an engine's cycles are counted."""
+
+    step: int = Field(ge=1)  # by which the cycle number usually rises from one row to the next
+    warm_up: int  # an engine is `warming_up` until it has sent this many rows
+    late_after: float  # an engine first seen at a greater age has joined late
+
+
+class Inputs(_Record):
+    """What the networks read, besides the standardised channels of the buffer."""
+
+    summary: tuple[str, ...] = ()  # the parts of the life summary, as `features.summary` names them
+    # If given, the summary is put on this scale, (summary,).
+    mean: Array | None = None
+    std: Array | None = None
+    # If given, each row of the buffer is a cycle's channels and its life summary times this,
+    # (channels + summary, width), and the networks read nothing but the buffer.
+    encoder: Array | None = None
+
+
 class ModelSpec(_Record):
-    """One network, and the Monte Carlo passes that it makes by default."""
+    """One network, and the fast passes that it makes by default."""
 
     architecture: Architecture
-    life_summary: bool  # whether it sees the life summary and predicts a noise scale
+    life_summary: bool  # whether it is handed the newest life summary beside, or for, the buffer
     sampled: tuple[str, ...] = ()  # weights and masks that vary between the fast passes
     passes: int = Field(default=1, ge=1)
     seed: int = 0
@@ -71,23 +107,35 @@ class ModelSpec(_Record):
 
 
 class Calibration(_Record):
-    """How many predicted scales each bound lies from the estimate."""
+    """Where each quantile of RUL lies, in predicted scales from the predicted centre."""
 
-    confidences: tuple[float, ...]
+    levels: Array  # (levels,) the probabilities of the quantiles, rising
     bands: Array  # (bands,) centres, in cycles of predicted RUL
-    factors: dict[str, Array]  # by model and FUSED: (confidences, histories, 2 tails, bands)
+    factors: dict[str, Array]  # by model and FUSED: (histories, bands, levels)
+    highest_confidence: float
+
+
+class AgeModel(_Record):
+    """A Weibull distribution of lives, which predicts from age alone."""
+
+    shape: float = Field(gt=0)
+    scale: float = Field(gt=0)
+    factors: Array  # (histories, levels) each calibrated quantile's probability, as log-odds
+    weight: Array  # (histories, bands) its share of the published prediction
 
 
 class Provenance(_Record):
-    """Where a bundle came from. An engine is known by a hash of its first readings."""
+    """Where a bundle came from. An engine is known by a hash of some of its readings."""
 
     recipe: str
     seed: int
     data: dict[str, str]  # SHA-256 of each table's readings, by file name
     fitted_on: tuple[str, ...] = ()
     calibrated_on: tuple[str, ...] = ()
+    fingerprint_rows: int = 3  # the hashes are of this many of an engine's first rows
+    failures: int | None = None  # among the engines; the others were censored
     adapted_from: str | None = None
-    validation: dict[str, dict[str, float]] = {}  # by model and FUSED, on calibration engines
+    validation: dict[str, dict[str, float]] = {}  # scores on engines that were not fitted on
 
 
 class Manifest(_Record):
@@ -102,9 +150,14 @@ class Manifest(_Record):
     threshold: float
     critical: float
     oldest: int
+    pace: Pace
     scaling: Scaling
+    inputs: Inputs
+    output: Output
+    least_noise: float  # added to the noise that a network predicts, in its own units
     models: dict[str, ModelSpec] = {}
     calibration: Calibration | None = None
+    age: AgeModel | None = None
     provenance: Provenance
     files: dict[str, str] = {}  # SHA-256 by file name
 
@@ -124,3 +177,10 @@ class Manifest(_Record):
     def sensor_columns(self) -> list[int]:
         """Where the used sensors are among all the channels."""
         return [self.channels.names.index(name) for name in self.used.sensors]
+
+    @property
+    def buffer_width(self) -> int:
+        """The length of a row of an engine's buffer. The small networks need no buffer."""
+        if self.inputs.encoder is not None:
+            return int(self.inputs.encoder.shape[1])
+        return 0 if self.output == "survival" else len(self.used.names)

@@ -30,12 +30,18 @@ class Standardised:
     known: Bools  # (cycles,) whether the settings are those of a known condition
     complete: Bools  # (cycles,) whether every used channel has a reading
     unseen: Bools  # (cycles, sensors) outside the range seen in training
-    wild: Bools  # (cycles, sensors) far outside it
+    wild: Bools  # (cycles, sensors) too far outside it to be believed
+
+    def __getitem__(self, rows: slice) -> "Standardised":
+        return Standardised(*(array[rows] for array in vars(self).values()))
 
 
-def tolerated_faults(sensors: int) -> int:
-    """How many sensors of a cycle may be unusable before the others cannot stand in for them."""
-    return min(sensors - 1, max(1, sensors // 4))
+def compress(raw: Floats, median: Floats, knee: Floats) -> Floats:
+    """Draw in the far readings of the sensors that have a knee: see `Scaling`."""
+    if not knee.any():
+        return raw
+    compressed = median + knee * np.arcsinh((raw - median) / np.where(knee > 0, knee, 1))
+    return np.where(knee > 0, compressed, raw)
 
 
 def standardise(manifest: Manifest, readings: Floats) -> Standardised:
@@ -46,29 +52,28 @@ def standardise(manifest: Manifest, readings: Floats) -> Standardised:
     # A reading such as 1e308 may overflow on its way to being called wild.
     with np.errstate(over="ignore", invalid="ignore"):
         condition, known = _find_condition(scaling, settings, raw)
-        sensors = (raw - scaling.mean[condition]) / scaling.std[condition]
+        sensors = _deviations(scaling, raw, condition)
 
     low, high = scaling.condition_low[condition], scaling.condition_high[condition]
     settings = np.where(np.isnan(settings), (low + high) / 2, np.clip(settings, low, high))
     origin = scaling.condition_low.min(axis=0)
     span = scaling.condition_high.max(axis=0) - origin
-    room = (scaling.high - scaling.low) / 2
     return Standardised(
         raw=raw,
-        sensors=sensors,
+        sensors=np.clip(sensors, scaling.low, scaling.high) if scaling.clips else sensors,
         settings=(settings - origin) / np.where(span > 0, span, 1),
         condition=condition,
         known=known,
         complete=np.isnan(used).sum(axis=1) == 0,
         unseen=(sensors < scaling.low) | (sensors > scaling.high),
-        wild=(sensors < scaling.low - room) | (sensors > scaling.high + room),
+        wild=(sensors < scaling.wild_below) | (sensors > scaling.wild_above),
     )
 
 
 def screen(manifest: Manifest, readings: Floats) -> dict[int, Refusal]:
     """Find the rows of `readings`, (cycles, channels), that the bundle cannot judge."""
     cycles = standardise(manifest, readings)
-    tolerated = tolerated_faults(len(manifest.used.sensors))
+    tolerated = manifest.scaling.spare_sensors
     # One wild sensor is a fault of that sensor. With a second, it is as likely swapped columns.
     implausible = cycles.wild.any(axis=1) & (cycles.unseen.sum(axis=1) > min(1, tolerated))
     unusable = cycles.wild | np.isnan(cycles.sensors)
@@ -103,6 +108,11 @@ def screen(manifest: Manifest, readings: Floats) -> dict[int, Refusal]:
     return {row: explain(row) for row in np.flatnonzero(refused).tolist()}
 
 
+def _deviations(scaling: Scaling, raw: Floats, condition: Ints | slice) -> Floats:
+    compressed = compress(raw, scaling.median[condition], scaling.knee[condition])
+    return (compressed - scaling.mean[condition]) / scaling.std[condition]
+
+
 def _find_condition(scaling: Scaling, settings: Floats, raw: Floats) -> tuple[Ints, Bools]:
     """Give each cycle its nearest condition, and say whether that is near enough."""
     low, high = scaling.condition_low, scaling.condition_high
@@ -115,7 +125,7 @@ def _find_condition(scaling: Scaling, settings: Floats, raw: Floats) -> tuple[In
     # Without a setting several conditions may fit, and the sensors tell them apart.
     unsure = np.isnan(settings).any(axis=1)
     if unsure.any():
-        misfit = np.minimum(np.abs(raw[unsure, None] - scaling.mean) / scaling.std, 10)
+        misfit = np.minimum(np.abs(_deviations(scaling, raw[unsure, None], slice(None))), 10)
         misfit = np.where(distance[unsure] <= 1, np.nansum(misfit, axis=2), np.inf)
         condition[unsure] = misfit.argmin(axis=1)
     return condition, distance.min(axis=1) <= 1

@@ -1,4 +1,8 @@
-"""What the networks and the calibration read from a life. Training and serving both use this."""
+"""The life summary: what the networks are told of an engine's whole life so far.
+
+It is made of named parts, and a bundle's manifest lists those that its networks read. A part never
+changes once a release has had it, or that release's bundles would predict differently.
+"""
 
 from enum import IntEnum
 
@@ -7,12 +11,13 @@ import numpy as np
 from rulwatch_models.arrays import Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest
 from rulwatch_models.features.state import (
-    AVERAGES,
     BASELINE,
     BASELINE_SHARE,
     FASTEST,
     LIFELONG,
+    ROUGHNESS_SPAN,
     States,
+    record_type,
     spans,
 )
 
@@ -26,44 +31,123 @@ class History(IntEnum):
     INTERRUPTED = 3
 
 
+class _Parts:
+    """Each public method is a part, (engines, ...). Bare factors bring a part's size near 1."""
+
+    def __init__(self, manifest: Manifest, states: States) -> None:
+        self._manifest, self._states = manifest, states
+        self._averages = _averages(states)
+        self._wear = self._averages[..., len(manifest.used.names) : -1]
+
+    def baseline(self) -> Floats:
+        """The wear indicators when the engine was first seen."""
+        return self._wear[:, BASELINE]
+
+    def change(self) -> Floats:
+        """How far each of their averages is from that."""
+        return self._wear[:, LIFELONG:] - self._wear[:, BASELINE, None]
+
+    def trend(self) -> Floats:
+        """Each exponential average less the next slower one, which says how fast they move."""
+        return 3 * (self._wear[:, FASTEST:-1] - self._wear[:, FASTEST + 1 :])
+
+    def level(self) -> Floats:
+        """Where they are now, whatever they were when new."""
+        return self._wear[:, FASTEST]
+
+    def latest(self) -> Floats:
+        """What the very newest cycles add to the level."""
+        latest: Floats = self._states["latest"] - self.level()
+        return latest
+
+    def roughness(self) -> Floats:
+        """How noisy they are, as a logarithm."""
+        weights = self._states["weights"][:, ROUGHNESS_SPAN, None]
+        roughness: Floats = np.log(0.03 + self._states["roughness"] / weights)
+        return roughness
+
+    def conditions(self) -> Floats:
+        """The mean settings, which stand for the mix of operating conditions."""
+        used = self._manifest.used
+        return self._averages[:, LIFELONG, len(used.sensors) : len(used.names)]
+
+    def filled_in(self) -> Floats:
+        """The share of readings that were filled in: at first, and lately."""
+        return 10 * self._averages[:, [BASELINE, FASTEST + 1], -1]
+
+    def skipped(self) -> Floats:
+        """How empty each average is: 0 if no cycle is missing from its span, and -1 if all are."""
+        full = (spans(self._manifest) + 1) / (2 * self._manifest.pace.step)
+        skipped: Floats = self._states["weights"][:, FASTEST:] / full - 1
+        return skipped
+
+    def age(self) -> Floats:
+        """The cycles that the engine is known to have run, and whether that is its whole life.
+
+        A counter that starts at 400 may belong to an old engine, or to one just overhauled, so
+        only the cycles since then count.
+        """
+        first_age, used_age = self._states["first_age"], self._states["used_age"]
+        late = first_age > self._manifest.pace.late_after
+        age = self._in_caps(used_age - np.where(late, first_age - 1, 0))
+        return np.column_stack([age, np.log(age + 0.1), np.log(age + 0.02), late])
+
+    def counter(self) -> Floats:
+        """The cycle number, taken at its word."""
+        age = self._in_caps(self._states["used_age"])
+        return np.column_stack([age - 1, np.log(age + 0.1)])
+
+    def seen(self) -> Floats:
+        """How many cycles were used."""
+        seen = self._in_caps(self._states["seen"])
+        return np.column_stack([seen - 1, np.log(seen + 0.02)])
+
+    def unseen(self) -> Floats:
+        """How many cycles the counter says came before the first that was seen."""
+        unseen = self._in_caps(self._states["first_age"] - 1)
+        return np.column_stack([unseen, np.tanh(4 * unseen)])
+
+    def _in_caps(self, cycles: Ints) -> Floats:
+        """No network has learnt what lies beyond the oldest training engine."""
+        return np.minimum(np.maximum(cycles, 0), self._manifest.oldest) / self._manifest.cap
+
+
+def _chosen_parts(manifest: Manifest, states: States) -> dict[str, Floats]:
+    parts = _Parts(manifest, states)
+    return {
+        name: getattr(parts, name)().reshape(len(states), -1) for name in manifest.inputs.summary
+    }
+
+
 def summarise(manifest: Manifest, states: States) -> Floats:
-    """The life summaries, (engines, summary_size). The columns of wear come first."""
-    sensors, channels, cap = len(manifest.used.sensors), len(manifest.used.names), manifest.cap
-    averages = _averages(states)
-    baseline = averages[:, BASELINE, channels:-1]
-    later = averages[:, LIFELONG:, channels:-1]
-    age = np.minimum(states["used_age"], manifest.oldest) / cap
-    seen = np.minimum(states["seen"], manifest.oldest) / cap
-    unseen = np.minimum(states["first_age"] - 1, manifest.oldest) / cap
-    columns = [
-        baseline,
-        (later - baseline[:, None]).reshape(len(states), -1),
-        3 * (later[:, 1:-1] - later[:, 2:]).reshape(len(states), -1),
-        averages[:, LIFELONG, sensors:channels],  # the mix of operating conditions
-        10 * averages[:, [BASELINE, FASTEST + 1], -1],  # how much was filled in
-        2 * states["weights"][:, FASTEST:] / (spans(manifest) + 1) - 1,  # how much was skipped
-        *(age - 1, np.log(age + 0.1), seen - 1, np.log(seen + 0.02), unseen, np.tanh(4 * unseen)),
-    ]
-    return np.column_stack(columns).astype(np.float32)
+    """The life summaries, (engines, summary), as the networks read them."""
+    parts = _chosen_parts(manifest, states).values()
+    summary = np.hstack([np.empty((len(states), 0)), *parts], dtype=np.float32)
+    return rescale(manifest, summary)
 
 
-def wear_columns(manifest: Manifest) -> int:
-    """How many columns of a life summary are made from wear indicators."""
-    return (AVERAGES + AVERAGES - FASTEST - 1) * int(manifest.scaling.wear.shape[2])
+def rescale(manifest: Manifest, summary: Floats) -> Floats:
+    """Put summaries on the bundle's scale, if it has one, drawing in values that lie far out."""
+    mean, std = manifest.inputs.mean, manifest.inputs.std
+    if mean is None or std is None:
+        return summary
+    return 2 * np.arcsinh((summary - mean.astype(np.float32)) / (2 * std).astype(np.float32))
 
 
-def summary_size(manifest: Manifest) -> int:
-    """The length of a life summary."""
-    return wear_columns(manifest) + len(manifest.used.settings) + 2 + (AVERAGES - FASTEST) + 6
+def summary_columns(manifest: Manifest) -> list[str]:
+    """The part that each column of a life summary belongs to."""
+    any_state = np.ones(1, record_type(manifest))
+    parts = _chosen_parts(manifest, any_state)
+    return [name for name, part in parts.items() for _ in range(part.shape[1])]
 
 
 def history(manifest: Manifest, states: States) -> Ints:
-    """The `History` of each life, (engines,)."""
+    """The `History` of each engine, (engines,)."""
     baseline_cycles = BASELINE_SHARE * manifest.cap
-    late = states["first_age"] > baseline_cycles / 3
+    late = states["first_age"] > manifest.pace.late_after
     kinds = np.where(late, History.JOINED_LATE, History.WHOLE)
     kinds[states["longest_gap"] > baseline_cycles / 2] = History.INTERRUPTED
-    kinds[late & (states["seen"] < baseline_cycles)] = History.JUST_JOINED
+    kinds[late & (states["seen"] * manifest.pace.step < baseline_cycles)] = History.JUST_JOINED
     return kinds
 
 
@@ -74,5 +158,6 @@ def drift(manifest: Manifest, states: States) -> Floats:
 
 
 def _averages(states: States) -> Floats:
-    averages: Floats = states["sums"] / states["weights"][..., None]
+    # After a very long gap, or before the first usable cycle, a weight can be 0.
+    averages: Floats = states["sums"] / np.maximum(states["weights"], 1e-300)[..., None]
     return averages

@@ -2,18 +2,17 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from rulwatch_models.arrays import Floats
+from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import FUSED, Manifest, ModelSpec
 from rulwatch_models.inference.draws import Draws, Weights, balanced_draws, plain_draw
 
-_SMALLEST_SCALE = 0.004  # of the cap: half a cycle in 125, as RUL is a whole number
 _STACK = 100  # plain passes run together, where the network allows it
 
 
@@ -24,14 +23,14 @@ class Backend(Protocol):
     concurrent: bool  # whether calls of `run` gain from a thread on each core
 
     def run(self, model: str, window: Floats, summary: Floats, draws: Draws) -> Floats:
-        """RUL and noise scale as shares of the cap, (2, passes, engines)."""
+        """Each pass's centre and noise, (2, passes, engines)."""
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """An uncalibrated prediction, in cycles. Each array is (engines,)."""
+    """An uncalibrated prediction, in the units of `timescale`. Each array is (engines,)."""
 
-    mean: Floats
+    centre: Floats
     spread: Floats  # standard deviation between passes
     noise: Floats  # standard deviation that the network itself predicts
 
@@ -39,6 +38,24 @@ class Estimate:
     def scale(self) -> Floats:
         """The two uncertainties together."""
         return np.hypot(self.spread, self.noise)
+
+    def __getitem__(self, rows: Ints | Bools) -> "Estimate":
+        return Estimate(self.centre[rows], self.spread[rows], self.noise[rows])
+
+
+def pool(manifest: Manifest, passes: Iterable[Floats], spread_gain: float = 1.0) -> Estimate:
+    """Reduce a network's outputs, each (2, passes, engines), to one estimate."""
+    count, sums = 0, np.zeros(1)
+    for output in passes:
+        centre, noise = output.astype(np.float64)
+        sums = sums + np.stack([centre, centre**2, noise**2]).sum(axis=1)
+        count += len(centre)
+    mean, square, noise_square = sums / count
+    return Estimate(
+        centre=np.clip(mean, 0, 1) if manifest.output == "mean" else mean,
+        spread=spread_gain * np.sqrt(np.maximum(square - mean**2, 0)),
+        noise=np.sqrt(noise_square + manifest.least_noise**2),
+    )
 
 
 class MonteCarlo:
@@ -54,7 +71,7 @@ class MonteCarlo:
             for name, model in manifest.models.items()
         }
         self._threads = _cores() if backend.concurrent else 1
-        self._pool = ThreadPoolExecutor(self._threads, thread_name_prefix="passes")
+        self._workers = ThreadPoolExecutor(self._threads, thread_name_prefix="passes")
 
     def estimate(self, window: Floats, summary: Floats) -> dict[str, Estimate]:
         """Estimates by model and FUSED, from (engines, window, channels) and (engines, summary)."""
@@ -62,22 +79,11 @@ class MonteCarlo:
             name: self._estimate(name, model, window, summary)
             for name, model in self._manifest.models.items()
         }
-        return {**estimates, FUSED: _fuse(list(estimates.values()))}
+        return {**estimates, FUSED: fuse(list(estimates.values()))}
 
     def _estimate(self, name: str, model: ModelSpec, window: Floats, summary: Floats) -> Estimate:
-        count, sums = 0, np.zeros((3, len(window)))
-        for draws in self._draws(name, model):
-            rul, noise = self._run(name, window, summary, draws).astype(np.float64)
-            sums += [rul.sum(axis=0), (rul**2).sum(axis=0), (noise**2).sum(axis=0)]
-            count += len(rul)
-        mean, square, noise_square = sums / count
-        gain = 1.0 if self._passes else model.spread_gain
-        cap = self._manifest.cap
-        return Estimate(
-            mean=cap * np.clip(mean, 0, 1),
-            spread=cap * gain * np.sqrt(np.maximum(square - mean**2, 0)),
-            noise=cap * np.sqrt(noise_square + _SMALLEST_SCALE**2),
-        )
+        passes = (self._run(name, window, summary, draws) for draws in self._draws(name, model))
+        return pool(self._manifest, passes, 1.0 if self._passes else model.spread_gain)
 
     def _draws(self, name: str, model: ModelSpec) -> Iterator[Draws]:
         weights = self._weights[name]
@@ -96,7 +102,7 @@ class MonteCarlo:
             return self._backend.run(name, window[rows], summary[rows], draws)
 
         parts = _split(len(window), self._backend.batch, self._threads)
-        spread: Callable[..., Iterator[Floats]] = self._pool.map if len(parts) > 1 else map
+        spread: Callable[..., Iterator[Floats]] = self._workers.map if len(parts) > 1 else map
         return np.concatenate(list(spread(run, parts)), axis=2)
 
 
@@ -106,12 +112,12 @@ def _split(rows: int, batch: int, threads: int) -> list[slice]:
     return [slice(rows * part // parts, rows * (part + 1) // parts) for part in range(parts)]
 
 
-def _fuse(estimates: Sequence[Estimate]) -> Estimate:
+def fuse(estimates: Sequence[Estimate]) -> Estimate:
     """The equal mixture of the models, so that their disagreement widens the interval."""
-    mean, spread, noise = np.stack([[e.mean, e.spread, e.noise] for e in estimates], axis=1)
+    centre, spread, noise = np.stack([[e.centre, e.spread, e.noise] for e in estimates], axis=1)
     return Estimate(
-        mean=mean.mean(axis=0),
-        spread=np.sqrt((spread**2).mean(axis=0) + mean.var(axis=0)),
+        centre=centre.mean(axis=0),
+        spread=np.sqrt((spread**2).mean(axis=0) + centre.var(axis=0)),
         noise=np.sqrt((noise**2).mean(axis=0)),
     )
 

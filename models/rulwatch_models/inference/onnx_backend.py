@@ -27,7 +27,7 @@ class OnnxBackend:
         }
 
     def run(self, model: str, window: Floats, summary: Floats, draws: Draws) -> Floats:
-        """RUL and noise scale as shares of the cap, (2, passes, engines)."""
+        """Each pass's centre and noise, (2, passes, engines)."""
         name = graph_name(
             model, plain=len(draws) > len(self._bundle.manifest.models[model].sampled)
         )

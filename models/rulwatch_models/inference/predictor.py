@@ -2,30 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.bundle import WEIGHTS, Bundle
 from rulwatch_models.bundles.manifest import FUSED
-from rulwatch_models.errors import RulwatchError
-from rulwatch_models.features import summary as features
+from rulwatch_models.errors import BundleError, RulwatchError
+from rulwatch_models.features import summary
 from rulwatch_models.features.screening import Refusal, screen
-from rulwatch_models.features.state import Flag, State, StateTracker
-from rulwatch_models.inference.devices import choose_device
-from rulwatch_models.inference.draws import Weights, load_weights
-from rulwatch_models.inference.intervals import Intervals
-from rulwatch_models.inference.monte_carlo import Backend, MonteCarlo
+from rulwatch_models.features.state import Flag, State, States, record_type
+from rulwatch_models.features.tracker import StateTracker
+from rulwatch_models.inference.calibrated import from_sensors, published
+from rulwatch_models.inference.devices import start_on
+from rulwatch_models.inference.distribution import Distributions
+from rulwatch_models.inference.draws import load_weights
+from rulwatch_models.inference.monte_carlo import MonteCarlo
 from rulwatch_models.inference.onnx_backend import OnnxBackend
 
 MOST_PASSES = 100_000
+LOWEST_CONFIDENCE = 0.5
+_TRIAL_BATCH = 64
 
 
 @dataclass(frozen=True)
 class Predictions:
     """One row for each predicted cycle. RUL is in cycles."""
 
+    distributions: Distributions
     rul: Floats
     lower: Floats
     upper: Floats
@@ -34,6 +39,13 @@ class Predictions:
     models: dict[str, Floats]  # (rows, 3): each model's own RUL, lower and upper
     drift: Floats  # (rows, sensors) from the engine's baseline, in standard deviations
     sensors: tuple[str, ...]
+
+    def risk(self, threshold: Floats | float) -> Floats:
+        """The probability of failure within `threshold` cycles, (rows,).
+
+        It is rounded up, so that it exceeds 0.05 exactly when a 90% `lower` is below the threshold.
+        """
+        return np.ceil(self.distributions.cdf(threshold).round(10) * 1e4 - 1e-6) / 1e4 + 0.0
 
     def evidence(self, row: int, count: int = 3) -> list[tuple[str, float]]:
         """The sensors that have drifted most, with their drift."""
@@ -53,11 +65,17 @@ class Predictor:
     ) -> None:
         if passes is not None and not 2 <= passes <= MOST_PASSES:
             raise RulwatchError(f"passes must be between 2 and {MOST_PASSES}, not {passes}")
-        self.bundle, self.confidence, self.device = bundle, confidence, choose_device(device)
-        self._intervals = Intervals(bundle.manifest, confidence)
+        calibration = bundle.manifest.calibration
+        assert calibration, "load_bundle refuses a bundle without one"
+        if not LOWEST_CONFIDENCE <= confidence <= calibration.highest_confidence:
+            raise BundleError(
+                f"the bundle {bundle.manifest.name} is not calibrated for confidence"
+                f" {confidence:g}: choose one from {LOWEST_CONFIDENCE} to"
+                f" {calibration.highest_confidence:g}"
+            )
+        self.bundle, self.confidence, self._levels = bundle, confidence, calibration.levels
         self._tracker = StateTracker(bundle.manifest)
-        weights = load_weights(bundle.files[WEIGHTS])
-        self._monte_carlo = MonteCarlo(bundle.manifest, weights, self._backend(weights), passes)
+        self.device, self._monte_carlo = start_on(device, partial(self._start, passes=passes))
 
     def screen(self, readings: Floats) -> dict[int, Refusal]:
         """Find the rows of `readings`, (rows, channels), that the bundle cannot judge."""
@@ -79,39 +97,69 @@ class Predictor:
         manifest = self.bundle.manifest
         wanted = np.ones(len(ages), bool) if wanted is None else wanted
         place, count = np.cumsum(wanted) - 1, int(wanted.sum())
-        bounds: dict[str, Floats] = {
-            name: np.empty((count, 3)) for name in (*manifest.models, FUSED)
-        }
+        fused = Distributions(
+            self._levels, np.empty((count, len(self._levels))), np.empty(count), manifest.cap
+        )
+        models: dict[str, Floats] = {name: np.empty((count, 3)) for name in manifest.models}
         flags = np.empty(count, np.int64)
         drift = np.empty((count, len(manifest.used.sensors)))
 
         records = self._tracker.unpack(states)
         for rows, after in self._tracker.follow(records, engines, ages, readings, wanted):
-            summary, history = (
-                features.summarise(manifest, after),
-                features.history(manifest, after),
-            )
-            # While too few sensors work nothing new is known, except that life is being used up.
-            blind = np.outer(after["age"] - after["used_age"], [1, 1, 0])
-            for name, estimate in self._monte_carlo.estimate(after["window"], summary).items():
-                interval = self._intervals.around(estimate, history, name)
-                bounds[name][place[rows]] = np.maximum(interval - blind, 0).round(2)
-            flags[place[rows]] = after["flags"]
-            drift[place[rows]] = features.drift(manifest, after).round(2)
+            at, made = place[rows], self._distributions(after)
+            fused.quantiles[at], fused.mean[at] = made[FUSED].quantiles, made[FUSED].mean
+            for name, bounds in models.items():
+                bounds[at] = made[name].bounds(self.confidence)
+            flags[at] = after["flags"]
+            drift[at] = summary.drift(manifest, after).round(2)
 
-        rul, lower, upper = bounds.pop(FUSED).T
-        names = [_flag_names(bits) for bits in flags.tolist()]
+        rul, lower, upper = fused.bounds(self.confidence).T
         predictions = Predictions(
-            rul, lower, upper, upper >= manifest.cap, names, bounds, drift, manifest.used.sensors
+            distributions=fused,
+            rul=rul,
+            lower=lower,
+            upper=upper,
+            capped=upper >= manifest.cap,
+            flags=[_flag_names(bits) for bits in flags.tolist()],
+            models=models,
+            drift=drift,
+            sensors=manifest.used.sensors,
         )
         return predictions, self._tracker.pack(records)
 
-    def _backend(self, weights: dict[str, Weights]) -> Backend:
-        if self.device == "cpu":
-            return OnnxBackend(self.bundle)
+    def _distributions(self, states: States) -> dict[str, Distributions]:
+        """By model, and under FUSED the one to publish."""
+        manifest = self.bundle.manifest
+        history = summary.history(manifest, states)
+        estimates = self._monte_carlo.estimate(
+            states["window"], summary.summarise(manifest, states)
+        )
+        made = {
+            name: from_sensors(manifest, estimates[name], history, name) for name in manifest.models
+        }
+        only, *others = made.values()
+        sensors = from_sensors(manifest, estimates[FUSED], history) if others else only
+        made[FUSED] = published(manifest, sensors, states["used_age"], history)
+        # While too few sensors work nothing new is known, except that life is being used up.
+        return {name: one.after(states["age"] - states["used_age"]) for name, one in made.items()}
+
+    def _start(self, device: str, passes: int | None) -> MonteCarlo:
+        """Start the networks on a device, and try a batch, which is where a bad driver shows."""
+        manifest, weights = self.bundle.manifest, load_weights(self.bundle.files[WEIGHTS])
+        if device == "cpu":
+            return MonteCarlo(manifest, weights, OnnxBackend(self.bundle), passes)
         from rulwatch_models.inference.torch_backend import TorchBackend
 
-        return TorchBackend(self.bundle.manifest, weights, self.device)
+        on_gpu = TorchBackend(manifest, weights, device)
+        state = np.ones(_TRIAL_BATCH, record_type(manifest))
+        trial = state["window"], summary.summarise(manifest, state)
+        found, expected = (
+            MonteCarlo(manifest, weights, backend, None).estimate(*trial)[FUSED].centre
+            for backend in (on_gpu, OnnxBackend(self.bundle))
+        )
+        if not np.allclose(found, expected, atol=1e-3):
+            raise RuntimeError("its answers differ from the CPU's")
+        return MonteCarlo(manifest, weights, on_gpu, passes)
 
 
 @cache

@@ -25,7 +25,7 @@ class TorchBackend:
         self._uploaded: dict[str, tuple[Draws, dict[str, torch.Tensor]]] = {}
 
     def run(self, model: str, window: Floats, summary: Floats, draws: Draws) -> Floats:
-        """RUL and noise scale as shares of the cap, (2, passes, engines)."""
+        """Each pass's centre and noise, (2, passes, engines)."""
         if model not in self._uploaded or self._uploaded[model][0] is not draws:
             self._uploaded[model] = draws, {name: self._upload(d) for name, d in draws.items()}
         inputs = self._upload(window), self._upload(summary)

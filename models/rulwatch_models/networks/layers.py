@@ -1,8 +1,12 @@
 """Layers that run many Monte Carlo passes at once when handed a stack of draws."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+ReadoutForm = Literal["linear", "sigmoid", "sigmoid with noise", "survival"]
 
 
 class Dense(nn.Linear):
@@ -31,18 +35,22 @@ class Dropout(nn.Module):
 
 
 class Readout(nn.Module):
-    """The last layer: RUL, and the noise scale if wanted, as (2, passes, engines)."""
+    """The last layer: the centre of the prediction and its noise, as (2, passes, engines)."""
 
-    def __init__(self, width: int, *, sigmoid: bool, noise: bool) -> None:
+    def __init__(self, width: int, form: ReadoutForm) -> None:
         super().__init__()
-        self.sigmoid = sigmoid
+        self.form = form
         self.rul = Dense(width, 1)
-        self.noise = Dense(width, 1) if noise else None
+        self.noise = Dense(width, 1) if form in ("sigmoid with noise", "survival") else None
 
     def forward(self, features: Tensor) -> Tensor:
         rul = self.rul(features)
-        if self.sigmoid:
+        noise = self.noise(features) if self.noise else torch.zeros_like(rul)
+        # The constants give a sensible prediction before training, and keep the noise finite.
+        if self.form == "survival":
+            rul, noise = 1 + rul / 2, (noise - 1.6).clamp(-7, 2).exp()
+        elif self.form == "sigmoid with noise":
+            rul, noise = rul.sigmoid(), 0.5 * (noise - 2).sigmoid()
+        elif self.form == "sigmoid":
             rul = rul.sigmoid()
-        # At most half the cap, and about a twentieth of it before training.
-        noise = 0.5 * (self.noise(features) - 2).sigmoid() if self.noise else torch.zeros_like(rul)
         return torch.stack([rul, noise]).reshape(2, -1, features.shape[-2])

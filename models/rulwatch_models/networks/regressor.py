@@ -1,19 +1,20 @@
-"""The shape that every single network has: a trunk, the life summary beside it, a dense head."""
+"""The shape that each of the papers' networks has: a trunk, then a dense head."""
 
 from itertools import pairwise
 
 from torch import Tensor, nn
 
-from rulwatch_models.networks.layers import Dense, Dropout, Readout
+from rulwatch_models.networks.layers import Dense, Dropout, Readout, ReadoutForm
 from rulwatch_models.networks.trunks import MinMax, Trunk
 
 LIFE_WIDTH = 128
 
 
 class Regressor(nn.Module):
-    """Joins a trunk's features and the life summary in the first of the `hidden` layers.
+    """Takes a trunk's features through the `hidden` layers.
 
-    Without a `summary` it is the network as published, which predicts no noise scale.
+    In bundles of format 1 a `summary` of that length joins them in the first layer, and the small
+    networks have no trunk.
     """
 
     def __init__(
@@ -23,7 +24,7 @@ class Regressor(nn.Module):
         hidden: tuple[int, ...],
         *,
         summary: int,
-        sigmoid: bool = False,
+        readout: ReadoutForm,
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
@@ -44,16 +45,16 @@ class Regressor(nn.Module):
         for inputs, outputs in pairwise(hidden):
             self.head.extend([Dense(inputs, outputs), nn.LeakyReLU()])
         self.head.append(thinning(hidden[-1]))
-        self.readout = Readout(hidden[-1], sigmoid=sigmoid, noise=bool(summary))
+        self.readout = Readout(hidden[-1], readout)
 
-    def features(self, window: Tensor | None, summary: Tensor) -> Tensor:
-        """The last hidden layer. Without a window, it is that of the life summary alone."""
+    def features(self, window: Tensor, summary: Tensor) -> Tensor:
+        """The last hidden layer."""
         parts = [self.life(summary)] if self.life else []
-        if self.scaler and self.trunk and self.join and window is not None:
+        if self.scaler and self.trunk and self.join:
             parts.append(self.join(self.trunk(self.scaler(window))))
         features: Tensor = self.head(sum(parts[1:], start=parts[0]))
         return features
 
-    def forward(self, window: Tensor | None, summary: Tensor) -> Tensor:
+    def forward(self, window: Tensor, summary: Tensor) -> Tensor:
         output: Tensor = self.readout(self.features(window, summary))
         return output

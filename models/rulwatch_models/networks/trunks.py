@@ -21,8 +21,9 @@ class MinMax(nn.Module):
         super().__init__()
         self.channels, self.active = channels, active
         origin, span = torch.zeros(channels), torch.ones(channels)
-        origin[: len(scaling.low)] = torch.tensor(scaling.low)
-        span[: len(scaling.low)] = torch.tensor(scaling.high - scaling.low)
+        if active:
+            origin[: len(scaling.low)] = torch.tensor(scaling.low)
+            span[: len(scaling.low)] = torch.tensor(scaling.high - scaling.low)
         self.register_buffer("origin", origin, persistent=False)
         self.register_buffer("span", span, persistent=False)
 

@@ -1,0 +1,156 @@
+"""Takes engines' states through their cycles. Many engines take each step together."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rulwatch_models.arrays import Bools, Floats, Ints
+from rulwatch_models.bundles.manifest import Manifest
+from rulwatch_models.features.screening import Standardised, standardise
+from rulwatch_models.features.sensor_faults import fill_in, find_faults
+from rulwatch_models.features.state import (
+    BASELINE,
+    BASELINE_SHARE,
+    FASTEST,
+    LATEST_SHARE,
+    ROUGHNESS_SPAN,
+    Flag,
+    State,
+    States,
+    record_type,
+    spans,
+)
+from rulwatch_models.features.summary import summarise
+
+_CHUNK = 2048  # states handed out at a time: this bounds memory on large inputs
+
+
+class StateTracker:
+    """The one path from readings to states, for training and for every way of predicting."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._record = record_type(manifest)
+        self._decay = np.concatenate([[1, 1], 1 - 2 / (spans(manifest) + 1)])
+        self._latest_decay = 1 - 2 / (max(LATEST_SHARE * manifest.cap, 1) + 1)
+
+    def unpack(self, states: Sequence[State]) -> States:
+        """Copy states into records that `follow` may change."""
+        blank = bytes(self._record.itemsize)
+        return np.frombuffer(bytearray().join(state or blank for state in states), self._record)
+
+    def pack(self, states: States) -> list[State]:
+        """The inverse of `unpack`."""
+        return list(self._opaque(states).tolist())
+
+    def follow(
+        self, states: States, engines: Ints, ages: Ints, readings: Floats, wanted: Bools
+    ) -> Iterator[tuple[Ints, States]]:
+        """Advance `states` in place, yielding the `wanted` rows and the state after each.
+
+        `engines`, `ages` and `wanted` are (rows,), and `readings` is (rows, channels). Each
+        engine's rows are in order of age, and have passed screening.
+        """
+        turn = _turns(engines)
+        order = np.argsort(turn, kind="stable")
+        opaque = self._opaque(states)
+        # Wanted rows may be few and far between, and the networks like them in bulk.
+        gathered: list[tuple[Ints, States]] = []
+        for start in range(0, len(order), _CHUNK):
+            rows = order[start : start + _CHUNK]
+            cycles = standardise(self._manifest, readings[rows])
+            after = np.empty(len(rows), opaque.dtype)
+            edges = [0, *np.flatnonzero(np.diff(turn[rows])) + 1, len(rows)]
+            for step in map(slice, edges, edges[1:]):
+                after[step] = opaque[engines[rows[step]]]
+                self._step(after[step].view(self._record), ages[rows[step]], cycles[step])
+                opaque[engines[rows[step]]] = after[step]
+            gathered.append((rows[wanted[rows]], after[wanted[rows]]))
+            count = sum(len(kept) for kept, _ in gathered)
+            if count >= _CHUNK or (count and start + _CHUNK >= len(order)):
+                rows, after = map(np.concatenate, zip(*gathered, strict=True))
+                yield rows, after.view(self._record)
+                gathered = []
+
+    def _opaque(self, states: States) -> States:
+        # NumPy copies plain bytes many times faster than it copies records field by field.
+        return states.view(f"V{self._record.itemsize}")
+
+    def _step(self, states: States, ages: Ints, cycles: Standardised) -> None:
+        """Take one cycle into each of `states`."""
+        manifest, scaling = self._manifest, self._manifest.scaling
+        stuck, outlier = find_faults(manifest, states, ages, cycles)
+        faulty = stuck | outlier | np.isnan(cycles.sensors)
+        sensors = fill_in(scaling, cycles.sensors, faulty, cycles.condition)
+        projection = scaling.wear[cycles.condition]
+        wear = (sensors[:, None] @ projection[:, :-1])[:, 0] + projection[:, -1]
+        faults = faulty.sum(axis=1)
+        values = np.column_stack([sensors, cycles.settings, wear, faults / faulty.shape[1]])
+
+        usable = faults <= scaling.spare_sensors
+        if usable.all():
+            self._remember(states, ages, values)
+        else:
+            kept = states[usable]
+            self._remember(kept, ages[usable], values[usable])
+            states[usable] = kept
+
+        buffer_start = np.maximum(ages - manifest.window * manifest.pace.step, 0)
+        states["age"] = ages
+        states["flags"] = (
+            Flag.WARMING_UP.value * (states["seen"] < manifest.pace.warm_up)
+            + Flag.JOINED_LATE.value * (states["first_age"] > manifest.pace.step)
+            + Flag.GAP.value * (states["gap_age"] > buffer_start)
+            + Flag.MISSING_SENSOR.value * ~cycles.complete
+            + Flag.STUCK_SENSOR.value * stuck.any(axis=1)
+            + Flag.OUTLIER.value * outlier.any(axis=1)
+            + Flag.BEYOND_TRAINING.value * (ages > manifest.oldest)
+        )
+
+    def _remember(self, states: States, ages: Ints, values: Floats) -> None:
+        """Add `values`, (engines, columns), to the averages, and roll the buffer on."""
+        manifest, step = self._manifest, self._manifest.pace.step
+        channels = len(manifest.used.names)
+        new = states["seen"] == 0
+        elapsed = np.where(new, step, ages - states["used_age"])
+        decay = self._decay ** elapsed[:, None]
+        share = np.ones_like(decay)
+        share[:, BASELINE] = states["seen"] * step < BASELINE_SHARE * manifest.cap
+        sums, weights = states["sums"], states["weights"]
+        sums *= decay[..., None]
+        sums += share[..., None] * values[:, None]
+        weights *= decay
+        weights += share
+
+        wear = values[:, channels:-1]
+        strayed = np.abs(wear - sums[:, FASTEST, channels:-1] / weights[:, FASTEST, None])
+        states["roughness"] = states["roughness"] * decay[:, ROUGHNESS_SPAN, None] + strayed
+        kept = (self._latest_decay**elapsed * ~new)[:, None]
+        states["latest"] = kept * states["latest"] + (1 - kept) * wear
+
+        missed = elapsed - step
+        states["first_age"] = np.where(new, ages, states["first_age"])
+        states["gap_age"] = np.where(missed > step / 2, ages, states["gap_age"])
+        states["longest_gap"] = np.maximum(states["longest_gap"], missed)
+        states["used_age"] = ages
+        states["seen"] += 1
+        if manifest.buffer_width and len(states):
+            self._roll_buffer(states, values[:, :channels], new)
+
+    def _roll_buffer(self, states: States, row: Floats, new: Bools) -> None:
+        """A new engine's buffer is filled with its first row."""
+        if (encoder := self._manifest.inputs.encoder) is not None:
+            row = np.hstack([row, summarise(self._manifest, states)]) @ encoder
+        window = states["window"]
+        window[:, :-1] = window[:, 1:]
+        window[:, -1] = row
+        if new.any():
+            window[new] = row[new, None]
+
+
+def _turns(engines: Ints) -> Ints:
+    """Number each engine's rows 0, 1, 2 and so on."""
+    order = np.argsort(engines, kind="stable")
+    turns = np.empty(len(engines), np.int64)
+    turns[order] = np.arange(len(engines)) - np.searchsorted(engines[order], engines[order])
+    return turns

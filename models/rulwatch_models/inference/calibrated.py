@@ -1,0 +1,76 @@
+"""From the networks' estimates, and from age, to calibrated distributions of RUL."""
+
+import numpy as np
+
+from rulwatch_models.arrays import Floats, Ints
+from rulwatch_models.bundles.manifest import FUSED, Calibration, Manifest
+from rulwatch_models.inference.distribution import Distributions, from_quantiles
+from rulwatch_models.inference.monte_carlo import Estimate
+from rulwatch_models.inference.timescale import HALF_CYCLE, to_cycles
+
+
+def band_weights(bands: Floats, rul: Floats) -> Floats:
+    """Share each RUL between its two nearest bands, (cycles, bands), so that no bound jumps."""
+    return np.column_stack([np.interp(rul, bands, unit) for unit in np.eye(len(bands))])
+
+
+def from_sensors(
+    manifest: Manifest, estimate: Estimate, history: Ints, model: str = FUSED
+) -> Distributions:
+    """What one model, or all of them fused, makes of the readings. `history` is (cycles,)."""
+    calibration, cap = _calibration(manifest), manifest.cap
+    centre = to_cycles(manifest, estimate.centre)
+    factors = _look_up(calibration.factors[model], history, band_weights(calibration.bands, centre))
+    quantiles = to_cycles(manifest, estimate.centre[:, None] + estimate.scale[:, None] * factors)
+    if manifest.output == "survival":
+        return from_quantiles(calibration.levels, quantiles, cap)
+    # These networks never predict past the cap, though many true values lie at it. An upper bound
+    # just short of the cap would only be wrong, so it is drawn up to it.
+    upper = calibration.levels > 0.5
+    quantiles[:, upper] = np.interp(
+        quantiles[:, upper], [0, 0.95 * cap, 0.97 * cap], [0, 0.95 * cap, cap]
+    )
+    return Distributions(calibration.levels, quantiles, centre, cap)
+
+
+def from_age(manifest: Manifest, ages: Ints, history: Ints) -> Distributions:
+    """What the bundle's age model predicts for engines that have survived to `ages`, (cycles,)."""
+    model = manifest.age
+    assert model
+    hazards = np.logaddexp(0, model.factors)[history]  # still to be run up before each quantile
+    left = weibull_remaining(model.shape, model.scale, ages[:, None], hazards)
+    return from_quantiles(_calibration(manifest).levels, left.clip(0, manifest.cap), manifest.cap)
+
+
+def weibull_remaining(
+    shape: Floats | float, scale: Floats | float, ages: Ints, hazards: Floats
+) -> Floats:
+    """The RUL at which engines of these `ages` will have run up so much more cumulative hazard."""
+    now = np.maximum(ages - HALF_CYCLE, 1e-9)
+    # In logarithms, because lives that hardly differ give a shape in the hundreds.
+    total = np.logaddexp(shape * np.log(now / scale), np.log(np.maximum(hazards, 1e-300)))
+    left: Floats = scale * np.exp(np.minimum(total / shape, 50)) - ages
+    return left
+
+
+def published(
+    manifest: Manifest, sensors: Distributions, ages: Ints, history: Ints
+) -> Distributions:
+    """Lean on age as far as that did better than the sensors in cross-validation."""
+    if manifest.age is None or not manifest.age.weight[np.unique(history)].any():
+        return sensors
+    in_band = band_weights(_calibration(manifest).bands, sensors.mean)
+    weight = (manifest.age.weight[history] * in_band).sum(axis=1)
+    return sensors.blended(from_age(manifest, ages, history), weight)
+
+
+def _look_up(factors: Floats, history: Ints, in_band: Floats) -> Floats:
+    """Each cycle's row of `factors`, (histories, bands, levels), as (cycles, levels)."""
+    cells = np.eye(len(factors))[history, :, None] * in_band[:, None]
+    found: Floats = cells.reshape(len(history), -1) @ factors.reshape(-1, factors.shape[2])
+    return found
+
+
+def _calibration(manifest: Manifest) -> Calibration:
+    assert manifest.calibration, "load_bundle refuses a bundle without one"
+    return manifest.calibration
