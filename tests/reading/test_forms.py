@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rulwatch_models.cycles import turbofan
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.table import Table
-from rulwatch_models.files import rows
+from rulwatch_models.files import text as text_files
 from rulwatch_models.files.reading import read_table, table_from_frame
 from rulwatch_models.files.spreadsheet import as_text
 
@@ -80,9 +80,9 @@ def test_every_text_form_reads_the_same(form, channels, frame, save, assert_is_r
     assert_is_reference(read_table(save(TEXT_FORMS[form](frame)), channels=channels))
 
 
-@pytest.mark.parametrize("form", ["nasa", "european", "labels", "joined files"])
+@pytest.mark.parametrize("form", TEXT_FORMS)
 def test_block_boundaries_change_nothing(form, frame, save, assert_is_reference, monkeypatch):
-    monkeypatch.setattr(rows, "BLOCK_CHARACTERS", 450)
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", 900)
     assert_is_reference(read_table(save(TEXT_FORMS[form](frame))))
 
 

@@ -1,6 +1,7 @@
 """What cannot be read for sure is refused, with its place and a remedy."""
 
 import gzip
+import io
 import re
 import zipfile
 
@@ -14,7 +15,8 @@ from rulwatch_models.cycles import turbofan
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.columns import parse_columns
 from rulwatch_models.errors import DataError
-from rulwatch_models.files import reading, rows
+from rulwatch_models.files import reading
+from rulwatch_models.files import text as text_files
 from rulwatch_models.files.reading import read_table, table_from_frame
 
 TOP = "engine,cycle,flow,heat\n1,1,2.5,60.5\n"
@@ -27,6 +29,8 @@ TOP = "engine,cycle,flow,heat\n1,1,2.5,60.5\n"
         (TOP + '"a\nb",1,2.5,60\n1,2,2.5,inf', "line 5, column heat: 'inf' is infinite"),
         (TOP + '1,2,"2,5",61.5', "line 3, column flow: '2,5' is not a number in a table with"),
         ('engine,cycle,flow\n1,1,"1,234"', "line 2, column flow: '1,234' is not a plain number"),
+        ("engine,cycle,flow,tilt\n1,1,2.5,(0.5)", "line 2, column tilt: '(0.5)' is not a number"),
+        ("engine,cycle,flow,tilt\n1,1,2.5,0.5-", "line 2, column tilt: '0.5-' is not a number"),
         (TOP + "1,2,61", "line 3: the table has 4 columns, but this row has 3"),
         (TOP + "1,2,2,5,61", "line 3: the table has 4 columns, but this row has 5"),
         (TOP + '1,2,"2.5,61\n1,3,2.5,61', "line 3: a quote is misplaced"),
@@ -57,7 +61,7 @@ def test_the_message_names_the_place_and_the_cause(text, message, save):
 
 @pytest.mark.parametrize("size", range(40, 60, 3))
 def test_line_numbers_hold_across_blocks_and_quoted_line_breaks(size, save, monkeypatch):
-    monkeypatch.setattr(rows, "BLOCK_CHARACTERS", size)
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", size)
     text = TOP + '"a\nb",1,2.5,60\n1,2,2.5,61\n\n' * 20 + "1,2,high,61"
     with pytest.raises(DataError, match="line 83, column flow"):
         read_table(save(text))
@@ -144,8 +148,8 @@ def test_an_absent_file_and_an_unknown_encoding_are_named(tmp_path, save):
 @pytest.mark.parametrize(
     ("module", "limit", "what"),
     [
-        (rows, "MAX_ROWS", "lines"),
-        (rows, "MAX_BYTES", "characters"),
+        (text_files, "MAX_ROWS", "lines"),
+        (text_files, "MAX_BYTES", "characters"),
         (reading, "MAX_READINGS", "readings"),
     ],
 )
@@ -170,3 +174,29 @@ def test_any_text_is_read_or_refused_but_never_crashes(save, pieces):
         assert "cycles.csv" in str(error)
     else:
         assert table.readings.shape == (len(table), len(table.channels.names))
+
+
+@pytest.mark.parametrize("suffix", ["csv.zip", "xlsx", "parquet"])
+def test_any_damaged_byte_of_an_archives_index_gives_a_table_or_a_clear_error(suffix, tmp_path):
+    frame, path = pd.read_csv(io.StringIO(TOP)), tmp_path / f"cycles.{suffix}"
+    write = {"csv.zip": frame.to_csv, "xlsx": frame.to_excel, "parquet": frame.to_parquet}[suffix]
+    write(path, index=False)
+    sound, messages = path.read_bytes(), []
+    for place in [*range(40), *range(len(sound) - 100, len(sound))]:
+        for byte in (b"\0", b"\xff"):
+            path.write_bytes(sound[:place] + byte + sound[place + 1 :])
+            try:
+                read_table(path)
+            except DataError as error:
+                messages.append(str(error))
+    assert messages
+    assert all(path.name in message and "--encoding" not in message for message in messages)
+
+
+@pytest.mark.parametrize("cell", ["1_2", "0x10", "1e999", "2.5#", "2.5 1", "2.5,1", "1j"])
+def test_a_faulty_cell_is_refused_in_a_later_block_as_in_the_first(cell, save, monkeypatch):
+    path = save(TOP + "1,2,2.5,61\n" * 20 + f"1,3,61,{cell}\n")
+    for size in (50, 5_000):
+        monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", size)
+        with pytest.raises(DataError, match="line 23"):
+            read_table(path)

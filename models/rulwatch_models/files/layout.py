@@ -18,8 +18,8 @@ from rulwatch_models.cycles.columns import (
     spelling,
 )
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.cells import filled, holds_numbers, texts
-from rulwatch_models.files.sheet import Block, Sheet
+from rulwatch_models.files.cells import examples, holds_numbers
+from rulwatch_models.files.sheet import MAX_ROWS, Block, Sheet
 
 RUL = "RUL"
 STATUSES = ("failed", "removed", "running")
@@ -94,8 +94,9 @@ def find_role(source: str, role: str, header: Sequence[str], columns: Mapping[st
     return _only(source, role, positions, header)
 
 
-def find_layout(sheet: Sheet, sample: Block, request: Request) -> Layout:
-    """`sample` is the first block, which tells numbers from text and empty columns from full."""
+def find_layout(sheet: Sheet, request: Request) -> Layout:
+    """The names decide. The first block tells numbers from text, and empty columns from full."""
+    sample = sheet.first_block
     header = (sheet.header or _nasa_header(sheet.name, sample, request))[: len(sample)]
     roles = {role: find_role(sheet.name, role, header, request.columns) for role in (ENGINE, CYCLE)}
     if _has_status(header, sample, request):
@@ -105,7 +106,7 @@ def find_layout(sheet: Sheet, sample: Block, request: Request) -> Layout:
         for position, name in enumerate(header)
         if position not in roles.values() and mapped(name, request.columns) != IGNORE
     }
-    in_use = {position: name for position, name in rest.items() if filled(sample[position]).any()}
+    in_use = {position: name for position, name in rest.items() if examples(sample[position], 1)}
     channels = request.channels or _turbofan_channels(in_use.values(), request)
     if channels:
         _check_map(sheet.name, header, channels, request.columns)
@@ -125,12 +126,12 @@ def _has_status(header: Sequence[str], sample: Block, request: Request) -> bool:
     positions = role_positions(STATUS, header, request.columns)
     if request.channels is None:
         return bool(positions)
-    words = {word.lower() for i in positions for word in texts(sample[i]).unique().to_pylist()}
-    return bool(words - {""}) and words <= {"", *STATUSES}
+    words = {word.lower() for i in positions for word in examples(sample[i], MAX_ROWS)}
+    return bool(words) and words <= {*STATUSES}
 
 
 def _nasa_header(source: str, sample: Block, request: Request) -> tuple[str, ...]:
-    width = max((i + 1 for i, column in enumerate(sample) if filled(column).any()), default=0)
+    width = max((i + 1 for i, column in enumerate(sample) if examples(column, 1)), default=0)
     fits = len(turbofan.HEADER) in (len(sample), width)
     if fits and turbofan.describes(request.channels or turbofan.CHANNELS):
         return turbofan.HEADER

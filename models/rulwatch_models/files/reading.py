@@ -4,20 +4,20 @@
 turns them into numbers. This module puts the three together.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow.compute as pc
+import pandas as pd
 
 from rulwatch_models.arrays import Floats, Ints
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.columns import ENGINE
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.cells import DecimalMark, decimal_mark, filled, numbers, texts, unguarded
+from rulwatch_models.files.cells import MISSING, DecimalMark, decimal_mark, numbers, texts
 from rulwatch_models.files.formats import frame_sheet, open_sheet
 from rulwatch_models.files.layout import (
     RUL,
@@ -29,13 +29,11 @@ from rulwatch_models.files.layout import (
     role_positions,
 )
 from rulwatch_models.files.sheet import MAX_READINGS, Block, Column, Sheet, check_size
-
-if TYPE_CHECKING:
-    import pandas as pd
+from rulwatch_models.files.spreadsheet import unguarded
 
 MAX_CYCLE = 1_000_000_000
 
-_SUMMARY = r"^((grand |sub)?totals?|sum|average|mean|median|min|max):?$"
+_SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean|median|min|max):?")
 
 
 def read_table(
@@ -58,7 +56,7 @@ def read_table(
 
 
 def table_from_frame(
-    frame: "pd.DataFrame",
+    frame: pd.DataFrame,
     *,
     channels: Channels | None = None,
     required: Channels | None = None,
@@ -75,8 +73,7 @@ def read_truth(path: Path, table: Table, encoding: str = "utf-8") -> Floats:
     The file has an engine and a RUL column, or, like NASA's, only engine n's RUL on line n.
     """
     with open_sheet(path, encoding, lambda row: bool(role_positions(RUL, row, {}))) as sheet:
-        sample, blocks = _peek(sheet)
-        header = sheet.header or ()
+        sample, header = sheet.first_block, sheet.header or ()
         engine = find_role(sheet.name, ENGINE, header, {}) if header and len(sample) > 1 else None
         if engine is None and len(sample) > 1:
             raise DataError(f"{sheet.name} has several columns; head two of them engine and RUL")
@@ -84,9 +81,9 @@ def read_truth(path: Path, table: Table, encoding: str = "utf-8") -> Floats:
         mark = decimal_mark([sample[position]])
         ruls: list[float] = []
         names: list[str] = []
-        for block in blocks:
+        for block in chain([sample], sheet.later_blocks(())):
             ruls += _true_ruls(block[position], mark).tolist()
-            names += [] if engine is None else map(unguarded, texts(block[engine]).to_pylist())
+            names += [] if engine is None else map(unguarded, texts(block[engine]))
     if len(ruls) != len(table.names):
         raise DataError(
             f"{sheet.name} has {len(ruls):,} values for {len(table.names):,} engines;"
@@ -101,7 +98,7 @@ def read_truth(path: Path, table: Table, encoding: str = "utf-8") -> Floats:
 def _true_ruls(column: Column, mark: DecimalMark) -> Floats:
     ruls = numbers(column, mark)
     if not (valid := ruls >= 0).all():
-        raise column.error(int(valid.argmin()), "is not a RUL of 0 or more")
+        raise column.error(valid.argmin(), "is not a RUL of 0 or more")
     return ruls
 
 
@@ -115,23 +112,16 @@ def _in_number_order(source: str, names: Sequence[str]) -> list[str]:
     return [numbered[number] for number in sorted(numbered)]
 
 
-def _peek(sheet: Sheet) -> tuple[Block, Iterator[Block]]:
-    blocks = iter(sheet.blocks)
-    first = next(blocks, None)
-    if not first or not len(first[0].lines):
-        raise DataError(f"{sheet.name} has no rows of numbers")
-    return first, chain([first], blocks)
-
-
 def _table(sheet: Sheet, request: Request) -> Table:
-    sample, blocks = _peek(sheet)
-    layout = find_layout(sheet, sample, request)
-    mark = decimal_mark(sample[position] for position in layout.readings.values())
+    layout = find_layout(sheet, request)
+    mark = decimal_mark(sheet.first_block[position] for position in layout.readings.values())
+    # With decimal commas, 1.234 is not the plain number that it seems.
+    plain = set() if mark == "," else set(layout.readings.values())
     names: dict[str, int] = {}
     statuses: dict[int, tuple[int, str]] = {}
     engines, cycles, readings = [], [], []
     rows = 0
-    for block in blocks:
+    for block in chain([sheet.first_block], sheet.later_blocks(plain)):
         rows += len(block[0].lines)
         check_size(sheet.name, rows * len(layout.channels.names), MAX_READINGS, "readings")
         engines.append(_engines(block[layout.engine], names))
@@ -152,16 +142,15 @@ def _table(sheet: Sheet, request: Request) -> Table:
 
 def _engines(column: Column, names: dict[str, int]) -> Ints:
     """(rows,) indices into `names`, which gains the engines that are new."""
-    cells = texts(column)
-    if (row := pc.index(cells, "").as_py()) >= 0:
-        raise column.error(row, "names no engine; give every row its engine")
-    encoded = cells.dictionary_encode()
-    if pc.any(pc.match_substring_regex(encoded.dictionary, _SUMMARY, ignore_case=True)).as_py():
-        row = pc.index(pc.match_substring_regex(cells, _SUMMARY, ignore_case=True), True).as_py()
-        raise column.error(row, "starts a summary row, not an engine's; remove the row")
-    found = map(unguarded, encoded.dictionary.to_pylist())
-    indices = [names.setdefault(name, len(names)) for name in found]
-    return np.array(indices).take(np.asarray(encoded.indices))
+    cells, indices = texts(column), {}
+    for cell in dict.fromkeys(cells):
+        if not cell:
+            raise column.error(cells.index(cell), "names no engine; give every row its engine")
+        if _SUMMARY.fullmatch(cell):
+            problem = "starts a summary row, not an engine's; remove the row"
+            raise column.error(cells.index(cell), problem)
+        indices[cell] = names.setdefault(unguarded(cell), len(names))
+    return np.array([indices[cell] for cell in cells], np.int64)
 
 
 def _cycles(column: Column, mark: DecimalMark) -> Ints:
@@ -169,7 +158,7 @@ def _cycles(column: Column, mark: DecimalMark) -> Ints:
     valid = (cycles >= 1) & (cycles <= MAX_CYCLE) & (cycles == np.floor(cycles))
     if not valid.all():
         problem = f"is not a cycle; they are whole numbers from 1 to {MAX_CYCLE:,}"
-        raise column.error(int(valid.argmin()), problem)
+        raise column.error(valid.argmin(), problem)
     return cycles.astype(np.int64)
 
 
@@ -185,10 +174,11 @@ def _note_statuses(
     column: Column, engines: Ints, cycles: Ints, statuses: dict[int, tuple[int, str]]
 ) -> None:
     """Keep each engine's latest cycle that has a status, with that status."""
-    cells = pc.utf8_lower(texts(column)).to_pylist()
-    for row in np.flatnonzero(filled(column)).tolist():
-        if cells[row] not in STATUSES:
+    for row, word in enumerate(map(str.lower, texts(column))):
+        if word in MISSING:
+            continue
+        if word not in STATUSES:
             remedy = f"write {', '.join(STATUSES)}, or use --columns {column.name}=ignore"
             raise column.error(row, f"is not a status; {remedy}")
-        latest = (int(cycles[row]), cells[row])
+        latest = (int(cycles[row]), word)
         statuses[engines[row]] = max(latest, statuses.get(engines[row], latest))

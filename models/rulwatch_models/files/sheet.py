@@ -1,11 +1,10 @@
-"""A table as its source holds it: a header, and cells that have not been given a meaning yet."""
+"""A sheet: a table as its source holds it, before its columns have been given a meaning."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-import pyarrow as pa
+import numpy as np
 
-from rulwatch_models.arrays import Ints
 from rulwatch_models.errors import DataError
 
 MAX_ROWS = 10_000_000
@@ -18,14 +17,14 @@ MAX_BYTES = 2_000_000_000  # after decompression
 class Column:
     """The cells of one column in a block of rows, and where they came from."""
 
-    source: str
+    source: str  # as an error names it, such as "pumps.csv, line"
     name: str
-    lines: Ints  # (rows,)
-    cells: pa.Array  # (rows,)
+    lines: Sequence[int]  # each row's number in the source
+    cells: np.ndarray  # (rows,) either numbers or `str` objects
 
-    def error(self, row: int, problem: str) -> DataError:
-        cell = self.cells[int(row)].as_py()
-        shown = repr(str(cell)[:40]) if cell not in (None, "") else "an empty cell"
+    def error(self, row: int | np.integer, problem: str) -> DataError:
+        cell = cell_text(self.cells[row])
+        shown = repr(cell[:40]) if cell else "an empty cell"
         return DataError(f"{self.source} {self.lines[row]}, column {self.name}: {shown} {problem}")
 
 
@@ -34,11 +33,27 @@ Block = Sequence[Column]
 
 @dataclass(frozen=True)
 class Sheet:
-    """Rows come in blocks, so that a large file is never in memory as text."""
+    """Rows come in blocks, so that a large file is never in memory as text.
+
+    The first block is a sample, from which the caller learns which columns hold plain numbers.
+    Given their positions, `later_blocks` can read those much faster than it reads text.
+    """
 
     name: str
     header: tuple[str, ...] | None
-    blocks: Iterable[Block]
+    first_block: Block
+    later_blocks: Callable[[Collection[int]], Iterable[Block]] = lambda numeric: ()
+
+    def __post_init__(self) -> None:
+        if not self.first_block or not self.first_block[0].lines:
+            raise DataError(f"{self.name} has no rows of numbers")
+
+
+def cell_text(cell: object) -> str:
+    """A cell of any type as text. A workbook has no integers, but its engine 7.0 is called 7."""
+    if isinstance(cell, float):
+        return "" if np.isnan(cell) else str(cell).removesuffix(".0")
+    return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
 
 
 def check_size(name: str, size: int, limit: int, what: str) -> None:

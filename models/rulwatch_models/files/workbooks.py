@@ -2,14 +2,14 @@
 
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from python_calamine import CalamineWorkbook
 
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.rows import TOP_ROWS, IsHeader, Rows, rows_sheet
-from rulwatch_models.files.sheet import Sheet, check_size
+from rulwatch_models.files.rows import TOP_ROWS, IsHeader, Rows, find_grid
+from rulwatch_models.files.sheet import Sheet, cell_text, check_size
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
@@ -19,8 +19,6 @@ MAX_CELLS = 30_000_000
 
 _BLOCK_ROWS = 10_000
 _LAST_CELL = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
-
-Cells = Sequence[Sequence[object]]
 
 
 def workbook_sheet(path: Path, is_header: IsHeader) -> Sheet:
@@ -33,11 +31,20 @@ def workbook_sheet(path: Path, is_header: IsHeader) -> Sheet:
             for title in workbook.sheet_names
         )
         sheets = {one.name: one.to_python(skip_empty_area=False) for one in loaded if one.height}
-    headed = [title for title in sheets if any(map(is_header, _texts(sheets[title][:TOP_ROWS])))]
-    titles = headed or list(sheets)
+    tops = {title: _rows(cells, 0, TOP_ROWS).values() for title, cells in sheets.items()}
+    titles = [title for title, top in tops.items() if any(map(is_header, top))] or list(sheets)
     if len(titles) > 1:
         raise DataError(f"{path} has the sheets {', '.join(titles)}; save the one to read alone")
-    return rows_sheet(str(path), "row", _blocks(sheets[titles[0]] if titles else []), is_header)
+    cells = sheets[titles[0]] if titles else []
+    grid, first = find_grid(str(path), "row", _rows(cells, 0, _BLOCK_ROWS), is_header)
+    starts = range(_BLOCK_ROWS, len(cells), _BLOCK_ROWS)
+    later = (grid.align(_rows(cells, start, _BLOCK_ROWS)) for start in starts)
+    return Sheet(str(path), grid.header, first, lambda numeric: later)
+
+
+def _rows(cells: Sequence[Sequence[object]], start: int, count: int) -> Rows:
+    rows = enumerate(cells[start : start + count], start + 1)
+    return {number: list(map(cell_text, row)) for number, row in rows}
 
 
 def _check_unpacked_size(path: Path) -> None:
@@ -56,18 +63,3 @@ def _check_unpacked_size(path: Path) -> None:
 
 def _column_number(letters: bytes) -> int:
     return sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(letters)))
-
-
-def _blocks(cells: Cells) -> Iterator[Rows]:
-    for start in range(0, len(cells), _BLOCK_ROWS):
-        block = _texts(cells[start : start + _BLOCK_ROWS])
-        yield Rows.of(range(start + 1, start + 1 + len(block)), block)
-
-
-def _texts(cells: Cells) -> list[list[str]]:
-    return [list(map(_text, row)) for row in cells]
-
-
-def _text(cell: object) -> str:
-    # A workbook has no integers, and engine 7 is not called 7.0.
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
