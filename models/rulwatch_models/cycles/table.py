@@ -24,6 +24,7 @@ class Table:
     readings: Floats  # (rows, channels), float64, NaN where missing
     statuses: Mapping[str, str] = field(default_factory=dict)  # of the engines that have one
     unused: tuple[str, ...] = ()  # columns of the source that hold something and were not read
+    status_column: str | None = None  # the column of the source that gave `statuses`
 
     def __len__(self) -> int:
         return len(self.cycles)

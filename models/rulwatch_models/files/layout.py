@@ -20,9 +20,10 @@ from rulwatch_models.cycles.columns import (
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.cells import examples, holds_numbers
 from rulwatch_models.files.sheet import MAX_ROWS, Block, Sheet
+from rulwatch_models.files.statuses import FLAGS, STATUSES, StatusColumn
 
 RUL = "RUL"
-STATUSES = ("failed", "removed", "running")
+_FLAG = "failure flag"  # a column of 0 and 1 that may stand in for the status
 
 _NUMBER = "(id|no|nr|num|number|name|serial|serialnumber)?"
 # For each role, its spellings from the surest to the vaguest.
@@ -35,14 +36,19 @@ _ROLE_SPELLINGS = {
     ),
     CYCLE: ("cycle", f"(time|timein|flight)?cycles?{_NUMBER}|cycletime|csn", "time"),
     STATUS: ("status", f"(engine|unit|asset|machine){STATUS}"),
+    _FLAG: (
+        "(is|has|engine|unit|asset|machine)?fail(ed|ure)?(flag)?",
+        "event(observed)?",
+        "censored",
+    ),
     RUL: ("rul|(true|actual)rul|remaining(useful)?(life|cycles)|ttf",),
 }
 # These give the answer away, count rows or tell the time.
 _NEVER_A_SENSOR = re.compile(
     r"|.*label\d*|labels?.*|target|y|class|remaining.*|.*(to|until|before)fail(ure)?|ttf|eol"
-    r"|fail(ed|ure)?|failure(within|in)\w*|(max|last|total|final|end)cycles?|cycles?(max|norm)"
+    r"|(will)?fail(s|ed|ure)?(within|in|next|soon|\d)\w*|(max|last|total|final|end)cycles?|cycles?(max|norm)"
     r"|life(time)?|unnamed\d+|index(level\d+)?|level\d|idx|row(id|no|number)?|id|fleet|dataset"
-    r"|time|date|datetime|timestamp|ts|year|month|day"
+    r"|time|date|datetime|timestamp|ts|year|month|day|" + "|".join(_ROLE_SPELLINGS[_FLAG])
 )
 _RUL_WORD = re.compile(r"(?<![a-z])(?i:rul)(?![a-z])|RUL")
 
@@ -66,7 +72,7 @@ class Layout:
 
     engine: int
     cycle: int
-    status: int | None
+    status: StatusColumn | None
     channels: Channels
     readings: Mapping[str, int]  # of the channels that the table has
     unused: tuple[str, ...]  # names of the columns that are not read
@@ -99,8 +105,8 @@ def find_layout(sheet: Sheet, request: Request) -> Layout:
     sample = sheet.first_block
     header = (sheet.header or _nasa_header(sheet.name, sample, request))[: len(sample)]
     roles = {role: find_role(sheet.name, role, header, request.columns) for role in (ENGINE, CYCLE)}
-    if _has_status(header, sample, request):
-        roles[STATUS] = find_role(sheet.name, STATUS, header, request.columns)
+    if status := _find_status(sheet.name, header, sample, request):
+        roles[STATUS] = status.position
     rest = {
         position: name
         for position, name in enumerate(header)
@@ -118,16 +124,31 @@ def find_layout(sheet: Sheet, request: Request) -> Layout:
     # A table with none of the sensors is of another machine, whatever the caller requires.
     required = request.required if readings.keys() & set(channels.sensors) else channels
     _check_required(sheet.name, required, readings, unused)
-    return Layout(roles[ENGINE], roles[CYCLE], roles.get(STATUS), channels, readings, unused)
+    return Layout(roles[ENGINE], roles[CYCLE], status, channels, readings, unused)
 
 
-def _has_status(header: Sequence[str], sample: Block, request: Request) -> bool:
+def _find_status(
+    source: str, header: Sequence[str], sample: Block, request: Request
+) -> StatusColumn | None:
     """Training must understand a status column. To predict, one of another kind is only extra."""
-    positions = role_positions(STATUS, header, request.columns)
-    if request.channels is None:
-        return bool(positions)
-    words = {word.lower() for i in positions for word in examples(sample[i], MAX_ROWS)}
-    return bool(words) and words <= {*STATUSES}
+    training = request.channels is None
+    for role in (STATUS, _FLAG):
+        positions = role_positions(role, header, request.columns)
+        if not positions:
+            continue
+        position, name = positions[0], header[positions[0]]
+        cells = [cell.lower() for cell in examples(sample[position], MAX_ROWS)]
+        chosen = role == STATUS and name.strip().casefold() in map(str.casefold, request.columns)
+        # A `status` of 1 may as well mean "sound", so it is a flag only if the user maps it.
+        may_be_flags = role == _FLAG or (chosen and bool(cells))
+        if may_be_flags and 2 * sum(cell in FLAGS for cell in cells) >= len(cells):
+            return StatusColumn(
+                position, name, holds_flags=True, mapped=chosen, strict=training or chosen
+            )
+        if (cells and {*cells} <= {*STATUSES}) or (training and role == STATUS):
+            _only(source, STATUS, positions, header)
+            return StatusColumn(position, name, holds_flags=False, mapped=chosen, strict=True)
+    return None
 
 
 def _nasa_header(source: str, sample: Block, request: Request) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ turns them into numbers. This module puts the three together.
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -17,11 +18,10 @@ from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.columns import ENGINE
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.cells import MISSING, DecimalMark, decimal_mark, numbers, texts
+from rulwatch_models.files.cells import DecimalMark, decimal_mark, numbers, texts
 from rulwatch_models.files.formats import frame_sheet, open_sheet
 from rulwatch_models.files.layout import (
     RUL,
-    STATUSES,
     Layout,
     Request,
     find_layout,
@@ -30,6 +30,7 @@ from rulwatch_models.files.layout import (
 )
 from rulwatch_models.files.sheet import MAX_READINGS, Block, Column, Sheet, check_size
 from rulwatch_models.files.spreadsheet import unguarded
+from rulwatch_models.files.statuses import BLANK, StatusColumn
 
 MAX_CYCLE = 1_000_000_000
 
@@ -118,8 +119,7 @@ def _table(sheet: Sheet, request: Request) -> Table:
     # With decimal commas, 1.234 is not the plain number that it seems.
     plain = set() if mark == "," else set(layout.readings.values())
     names: dict[str, int] = {}
-    statuses: dict[int, tuple[int, str]] = {}
-    engines, cycles, readings = [], [], []
+    engines, cycles, readings, status_codes = [], [], [], []
     rows = 0
     for block in chain([sheet.first_block], sheet.later_blocks(plain)):
         rows += len(block[0].lines)
@@ -127,17 +127,20 @@ def _table(sheet: Sheet, request: Request) -> Table:
         engines.append(_engines(block[layout.engine], names))
         cycles.append(_cycles(block[layout.cycle], mark))
         readings.append(_readings(block, layout, mark))
-        if layout.status is not None:
-            _note_statuses(block[layout.status], engines[-1], cycles[-1], statuses)
-    return Table(
-        layout.channels,
-        tuple(names),
-        np.concatenate(engines),
-        np.concatenate(cycles),
-        np.concatenate(readings),
-        {name: statuses[index][1] for name, index in names.items() if index in statuses},
-        layout.unused,
-    )
+        if layout.status:
+            status_codes.append(layout.status.codes(block[layout.status.position]))
+    arrays = np.concatenate(engines), np.concatenate(cycles), np.concatenate(readings)
+    table = Table(layout.channels, tuple(names), *arrays, unused=layout.unused)
+    if layout.status:
+        table = _with_statuses(sheet.name, table, layout.status, np.concatenate(status_codes))
+    return table
+
+
+def _with_statuses(source: str, table: Table, column: StatusColumn, codes: Ints) -> Table:
+    if statuses := column.statuses(source, codes, table.engines, table.cycles):
+        by_name = {table.names[engine]: status for engine, status in statuses.items()}
+        return replace(table, statuses=by_name, status_column=column.name)
+    return table if (codes == BLANK).all() else replace(table, unused=(*table.unused, column.name))
 
 
 def _engines(column: Column, names: dict[str, int]) -> Ints:
@@ -168,17 +171,3 @@ def _readings(block: Block, layout: Layout, mark: DecimalMark) -> Floats:
         if channel in layout.readings:
             readings[:, index] = numbers(block[layout.readings[channel]], mark)
     return readings
-
-
-def _note_statuses(
-    column: Column, engines: Ints, cycles: Ints, statuses: dict[int, tuple[int, str]]
-) -> None:
-    """Keep each engine's latest cycle that has a status, with that status."""
-    for row, word in enumerate(map(str.lower, texts(column))):
-        if word in MISSING:
-            continue
-        if word not in STATUSES:
-            remedy = f"write {', '.join(STATUSES)}, or use --columns {column.name}=ignore"
-            raise column.error(row, f"is not a status; {remedy}")
-        latest = (int(cycles[row]), word)
-        statuses[engines[row]] = max(latest, statuses.get(engines[row], latest))
