@@ -10,7 +10,7 @@ from rulwatch_models.cycles import turbofan
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.columns import match_channel, parse_columns
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.reading import table_from_frame
+from rulwatch_models.files.reading import read_table, table_from_frame
 
 PUMPS = pd.DataFrame(
     {"Pump": list("AABBCC"), "cycle": [2, 1] * 3, "speed": 2100.0, "Flow (l/s)": 3.5, "ruler": 1.0}
@@ -53,6 +53,45 @@ def test_the_map_renames_leaves_out_and_beats_any_spelling():
 def test_a_few_numbered_sensors_are_not_taken_for_a_turbofans():
     table = table_from_frame(PUMPS[["Pump", "cycle"]].assign(s1=1.0, s2=2.0))
     assert table.channels == Channels((), ("s1", "s2"))
+
+
+def test_21_numbered_sensors_are_the_turbofans_only_if_they_read_like_it(frame):
+    numbered = [f"sensor_{number}" for number in range(1, 22)]
+    turbofans = frame.rename(columns=dict(zip(turbofan.CHANNELS.sensors, numbered, strict=True)))
+    turbofans.loc[3, "sensor_4"] = 9999  # one wild reading does not make it another machine
+    assert turbofan.describes(table_from_frame(turbofans).channels)
+
+    pumps = turbofans.assign(**{name: turbofans[name] / 10 for name in numbered})
+    table = table_from_frame(pumps)
+    assert table.channels.sensors == tuple(numbered)
+    assert not turbofan.describes(table.channels)
+    assert match_channel("T24", table.channels, {}) is None
+
+
+def test_26_columns_of_another_machine_need_a_header(frame, save):
+    frame[list(turbofan.CHANNELS.sensors)] /= 10
+    with pytest.raises(DataError, match="has 26 columns and no header"):
+        read_table(save(frame.to_csv(header=False, index=False)))
+
+
+@pytest.mark.parametrize("subset", turbofan.SUBSETS)
+def test_each_of_nasas_operating_conditions_reads_like_the_turbofan(subset, nasa):
+    frame = pd.read_csv(nasa / f"train_{subset}.txt", sep=r"\s+", names=turbofan.HEADER, nrows=300)
+    for _, condition in frame.groupby(frame["setting_1"].round()):
+        assert turbofan.describes(table_from_frame(condition).channels)
+
+
+def test_three_of_the_turbofans_names_are_just_three_sensors(frame):
+    channels = table_from_frame(frame[["engine", "cycle", "T2", "P2", "Nf"]]).channels
+    assert channels == Channels((), ("T2", "P2", "Nf"))
+    assert not turbofan.describes(channels)
+
+
+def test_a_bundle_with_some_of_the_turbofans_channels_keeps_their_aliases(frame, save):
+    channels = Channels(("setting_1",), ("T50", "BPR"))
+    assert match_channel("sensor_4", channels, {}) == "T50"
+    table = read_table(save(frame.to_csv(header=False, index=False)), channels=channels)
+    assert table.readings.tolist() == frame[list(channels.names)].to_numpy().tolist()
 
 
 @pytest.mark.parametrize("channels", [None, Channels((), ("speed",))])

@@ -58,7 +58,7 @@ def _spellings(channels: Channels) -> dict[str, str]:
     # Channels that share a spelling, such as `T (in)` and `T (out)`, match only exactly.
     uses = Counter(map(spelling, channels.names))
     names = {name: name for name in channels.names if uses[spelling(name)] == 1}
-    aliases = turbofan.ALIASES if turbofan.describes(channels) else {}
+    aliases = turbofan.ALIASES if turbofan.has_names_for(channels) else {}
     return {spelling(alias): name for alias, name in (aliases | names).items() if name in names}
 
 

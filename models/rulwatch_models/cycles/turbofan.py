@@ -1,5 +1,7 @@
 """All that the project knows about NASA's C-MAPSS turbofan in particular."""
 
+from collections.abc import Mapping
+
 from rulwatch_models.cycles.channels import Channels
 
 CHANNELS = Channels(
@@ -12,6 +14,25 @@ CHANNELS = Channels(
 
 # These barely move with wear. Both papers leave them out, and so do many copies of the data.
 IDLE_SENSORS = ("T2", "P2", "P15", "epr", "farB", "Nf_dmd", "PCNfR_dmd")
+
+# The other sensors' least and greatest readings in NASA's four training files, rounded outwards.
+# They span all six operating conditions.
+RANGES = {
+    "T24": (535, 646),
+    "T30": (1242, 1617),
+    "T50": (1023, 1442),
+    "P30": (136, 571),
+    "Nf": (1914, 2389),
+    "Nc": (7984, 9245),
+    "Ps30": (36, 49),
+    "phi": (128, 538),
+    "NRf": (2027, 2391),
+    "NRc": (7845, 8294),
+    "BPR": (8.1, 11.1),
+    "htBleed": (302, 400),
+    "W31": (10.1, 39.9),
+    "W32": (6, 24),
+}
 
 SUBSETS = ("FD001", "FD002", "FD003", "FD004")
 
@@ -52,6 +73,24 @@ ALIASES = {alias: name for name, aliases in _DESCRIPTIONS.items() for alias in a
 HEADER = ("engine", "cycle", *CHANNELS.names)
 
 
+def reads_like(typical: Mapping[str, float]) -> bool:
+    """Whether a machine's typical readings, by sensor, are this turbofan's.
+
+    Names cannot tell: a pump may well call its sensors `sensor_1` to `sensor_21` too.
+    """
+    return all(
+        name in typical and low <= typical[name] <= high for name, (low, high) in RANGES.items()
+    )
+
+
 def describes(channels: Channels) -> bool:
-    """Whether these are this turbofan's channels, all or some."""
+    """Whether these are the channels that the reader gives to a table of the real turbofan.
+
+    A few of its names prove nothing: `T2`, `P2` and `Nf` alone are just three sensors.
+    """
+    return channels == CHANNELS
+
+
+def has_names_for(channels: Channels) -> bool:
+    """Whether each of these channels has one of the turbofan's names, and so also its aliases."""
     return set(channels.names) <= set(CHANNELS.names)

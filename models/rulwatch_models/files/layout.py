@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from rulwatch_models.cycles import turbofan
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.columns import (
@@ -18,7 +20,7 @@ from rulwatch_models.cycles.columns import (
     spelling,
 )
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.cells import examples, holds_numbers
+from rulwatch_models.files.cells import decimal_mark, examples, holds_numbers, numbers_or_infinity
 from rulwatch_models.files.sheet import MAX_ROWS, Block, Sheet
 from rulwatch_models.files.statuses import FLAGS, STATUSES, StatusColumn
 
@@ -113,11 +115,15 @@ def find_layout(sheet: Sheet, request: Request) -> Layout:
         if position not in roles.values() and mapped(name, request.columns) != IGNORE
     }
     in_use = {position: name for position, name in rest.items() if examples(sample[position], 1)}
-    channels = request.channels or _turbofan_channels(in_use.values(), request)
+    channels = request.channels
+    if not channels and _is_turbofan(in_use, sample, request):
+        channels = turbofan.CHANNELS
     if channels:
         _check_map(sheet.name, header, channels, request.columns)
         _check_numbering(sheet.name, in_use.values(), channels, request.columns)
         readings = _match(sheet.name, header, rest, channels, request.columns)
+    elif not sheet.header:
+        raise _no_header(sheet.name, sample)
     else:
         channels, readings = _own_channels(sheet.name, header, rest, sample, request)
     unused = tuple(name for i, name in in_use.items() if name and i not in readings.values())
@@ -154,24 +160,34 @@ def _find_status(
 def _nasa_header(source: str, sample: Block, request: Request) -> tuple[str, ...]:
     width = max((i + 1 for i, column in enumerate(sample) if examples(column, 1)), default=0)
     fits = len(turbofan.HEADER) in (len(sample), width)
-    if fits and turbofan.describes(request.channels or turbofan.CHANNELS):
+    if fits and turbofan.has_names_for(request.channels or turbofan.CHANNELS):
         return turbofan.HEADER
-    raise DataError(
+    raise _no_header(source, sample)
+
+
+def _no_header(source: str, sample: Block) -> DataError:
+    return DataError(
         f"{source} has {len(sample)} columns and no header; add one that names the engine, the"
-        f" cycle and the channels (only NASA's {len(turbofan.HEADER)} turbofan columns need none)"
+        f" cycle and the channels (only {len(turbofan.HEADER)} columns that read like NASA's"
+        " turbofan need none)"
     )
 
 
-def _turbofan_channels(names: Iterable[str], request: Request) -> Channels | None:
-    """C-MAPSS's channels if the table is one of its, even without the idle sensors."""
-    found = {name: match_channel(name, turbofan.CHANNELS, request.columns) for name in names}
-    missing = set(turbofan.CHANNELS.sensors) - set(turbofan.IDLE_SENSORS) - set(found.values())
-    strays = _misnumbered(found, turbofan.CHANNELS, request.columns)
-    settings = {
-        match_channel(name, turbofan.CHANNELS, request.columns) for name in request.settings
-    }
-    same_settings = settings <= set(turbofan.CHANNELS.settings)
-    return turbofan.CHANNELS if same_settings and not missing and not strays else None
+def _is_turbofan(names: Mapping[int, str], sample: Block, request: Request) -> bool:
+    """Whether both the names and the readings fit NASA's turbofan, its idle sensors aside."""
+
+    def channel(name: str) -> str:
+        return match_channel(name, turbofan.CHANNELS, request.columns) or ""
+
+    other_settings = {*map(channel, request.settings)} - {*turbofan.CHANNELS.settings}
+    if other_settings or _misnumbered(names.values(), turbofan.CHANNELS, request.columns):
+        return False
+    found = {channel(name): sample[position] for position, name in names.items()}
+    sensors = {name: column for name, column in found.items() if name in turbofan.RANGES}
+    mark = decimal_mark(sensors.values())
+    return turbofan.reads_like(
+        {name: np.nanmedian(numbers_or_infinity(column, mark)) for name, column in sensors.items()}
+    )
 
 
 def _misnumbered(names: Iterable[str], channels: Channels, columns: Mapping[str, str]) -> list[str]:
@@ -186,7 +202,7 @@ def _check_numbering(
     source: str, names: Iterable[str], channels: Channels, columns: Mapping[str, str]
 ) -> None:
     """A sensor 0 or a sensor 24 means that this table's sensor 2 may not be NASA's."""
-    if not turbofan.describes(channels):
+    if not turbofan.has_names_for(channels):
         return
     if strays := _misnumbered(names, turbofan.CHANNELS, columns):
         settings, sensors = len(turbofan.CHANNELS.settings), len(turbofan.CHANNELS.sensors)
@@ -203,7 +219,7 @@ def _check_numbering(
 def _check_map(
     source: str, header: Sequence[str], channels: Channels, columns: Mapping[str, str]
 ) -> None:
-    known = turbofan.CHANNELS if turbofan.describes(channels) else channels
+    known = turbofan.CHANNELS if turbofan.has_names_for(channels) else channels
     for name in header:
         target = mapped(name, columns)
         if target != name and target not in ROLES and not match_channel(target, known, {}):
