@@ -2,6 +2,7 @@
 
 import csv
 import sys
+from io import StringIO
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from rulwatch import load
 from rulwatch_models.cycles import turbofan
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.table import Table
@@ -137,6 +139,14 @@ def test_names_that_were_guarded_against_a_spreadsheet_read_back(frame, save):
     names = ("=1+1", "-x", "@a", "'b")
     path = save(as_csv(frame.assign(engine=[*map(as_text, names)] * 6)))
     assert read_table(path).names == names
+
+
+def test_cycles_may_start_at_0_and_keep_their_numbers(frame, save, rulwatch):
+    frame["cycle"] -= 1
+    written = rulwatch("predict", save(as_csv(frame)), "--bundle", "lite").stdout
+    for predictions in (pd.read_csv(StringIO(written)), load("lite").predict(frame)):
+        assert predictions["cycle"].tolist() == [*range(12)] * 2
+        assert predictions["rul"].between(100, 125).all()
 
 
 def test_rows_keep_the_order_of_the_file(frame, save):

@@ -36,7 +36,7 @@ TOP = "engine,cycle,flow,heat\n1,1,2.5,60.5\n"
         (TOP + '1,2,"2.5,61\n1,3,2.5,61', "line 3: a quote is misplaced"),
         (TOP + ",2,2.5,61", "line 3, column engine: an empty cell names no engine"),
         (TOP + "1,2.5,2.5,61", "line 3, column cycle: '2.5' is not a cycle"),
-        (TOP + "1,0,2.5,61", "line 3, column cycle: '0' is not a cycle"),
+        (TOP + "1,-1,2.5,61", "line 3, column cycle: '-1' is not a cycle"),
         (TOP + "1,,2.5,61", "line 3, column cycle: an empty cell is not a cycle"),
         (TOP + "Total,1,2.5,60.5", "line 3, column engine: 'Total' starts a summary row"),
         ("engine,cycle,flow,status\n1,1,2.5,ok", "line 2, column status: 'ok' is not a status"),

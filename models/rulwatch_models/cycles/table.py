@@ -20,7 +20,7 @@ class Table:
     channels: Channels
     names: tuple[str, ...]  # of the engines, in order of first appearance
     engines: Ints  # (rows,) indices into `names`
-    cycles: Ints  # (rows,)
+    cycles: Ints  # (rows,) as the source numbers them, which may be from 0
     readings: Floats  # (rows, channels), float64, NaN where missing
     statuses: Mapping[str, str] = field(default_factory=dict)  # of the engines that have one
     unused: tuple[str, ...] = ()  # columns of the source that hold something and were not read

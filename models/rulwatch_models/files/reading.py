@@ -158,9 +158,9 @@ def _engines(column: Column, names: dict[str, int]) -> Ints:
 
 def _cycles(column: Column, mark: DecimalMark) -> Ints:
     cycles = numbers(column, mark)
-    valid = (cycles >= 1) & (cycles <= MAX_CYCLE) & (cycles == np.floor(cycles))
+    valid = (cycles >= 0) & (cycles <= MAX_CYCLE) & (cycles == np.floor(cycles))
     if not valid.all():
-        problem = f"is not a cycle; they are whole numbers from 1 to {MAX_CYCLE:,}"
+        problem = f"is not a cycle; they are whole numbers from 0 to {MAX_CYCLE:,}"
         raise column.error(valid.argmin(), problem)
     return cycles.astype(np.int64)
 
