@@ -1,7 +1,8 @@
 import pytest
 
+from rulwatch_models.cycles import turbofan
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.reading import read_truth, table_from_frame
+from rulwatch_models.files.reading import read_table, read_truth, table_from_frame
 
 
 @pytest.mark.parametrize(
@@ -33,3 +34,38 @@ def test_named_engines_need_a_truth_file_that_names_them(frame, save):
     with pytest.raises(DataError, match="not numbered 1 to 2"):
         read_truth(save("10\n20\n"), table)
     assert read_truth(save("engine,RUL\nESN-2,20\nESN-1,10\n"), table).tolist() == [10, 20]
+
+
+@pytest.fixture
+def labelled(frame):
+    """Engine 1 has 0 cycles left after its 12 rows, and engine 2 has 20."""
+    return frame.assign(RUL=frame["engine"].map({"1": 12, "2": 32}) - frame["cycle"])
+
+
+def test_a_rul_column_gives_the_truth_after_each_engines_last_row(labelled, save):
+    table = read_table(save(labelled[::-1].to_csv(index=False)), channels=turbofan.CHANNELS)
+    assert (table.names, table.truth.tolist()) == (("2", "1"), [20, 0])
+    assert table.take(table.cycles <= 10).truth.tolist() == [22, 2]
+
+
+def test_a_rul_column_may_be_mapped_and_may_have_empty_cells(labelled):
+    frame = labelled.assign(left=labelled.pop("RUL").where(labelled["cycle"] == 12))
+    assert table_from_frame(frame, columns={"left": "RUL"}).truth.tolist() == [0, 20]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda f: f.drop(columns="RUL"),
+        lambda f: f.assign(RUL=f["RUL"].clip(upper=25)),
+        lambda f: f.assign(RUL=f["RUL"] * 1.5),
+        lambda f: f.assign(RUL=f["RUL"] - 1),
+        lambda f: f.assign(RUL=7),
+        lambda f: f.assign(RUL="soon"),
+        lambda f: f.assign(RUL=f["RUL"].where(f["engine"] == "1")),
+        lambda f: f.assign(status="running"),
+    ],
+    ids=["absent", "capped", "hours", "negative", "constant", "text", "one engine", "running at 0"],
+)
+def test_a_rul_column_that_is_not_borne_out_gives_no_truth(change, labelled):
+    assert table_from_frame(change(labelled)).truth is None

@@ -25,6 +25,7 @@ class Table:
     statuses: Mapping[str, str] = field(default_factory=dict)  # of the engines that have one
     unused: tuple[str, ...] = ()  # columns of the source that hold something and were not read
     status_column: str | None = None  # the column of the source that gave `statuses`
+    failure_cycles: Floats | None = None  # (engines,) where the source's RUL column reaches 0
 
     def __len__(self) -> int:
         return len(self.cycles)
@@ -33,6 +34,11 @@ class Table:
     def unfailed(self) -> frozenset[str]:
         """The engines marked as still running, or as removed."""
         return frozenset(name for name, status in self.statuses.items() if status != "failed")
+
+    @property
+    def truth(self) -> Floats | None:
+        """(engines,) the RUL after each engine's last row, if the source has a sound RUL column."""
+        return None if self.failure_cycles is None else self.failure_cycles - self.last_cycles()
 
     def take(self, rows: Ints | Bools) -> "Table":
         """These rows, in this order. `names` stays whole, so engines keep their indices."""

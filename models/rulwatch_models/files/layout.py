@@ -75,6 +75,7 @@ class Layout:
     engine: int
     cycle: int
     status: StatusColumn | None
+    rul: int | None
     channels: Channels
     readings: Mapping[str, int]  # of the channels that the table has
     unused: tuple[str, ...]  # names of the columns that are not read
@@ -130,7 +131,8 @@ def find_layout(sheet: Sheet, request: Request) -> Layout:
     # A table with none of the sensors is of another machine, whatever the caller requires.
     required = request.required if readings.keys() & set(channels.sensors) else channels
     _check_required(sheet.name, required, readings, unused)
-    return Layout(roles[ENGINE], roles[CYCLE], status, channels, readings, unused)
+    rul = next(iter(role_positions(RUL, header, request.columns)), None)
+    return Layout(roles[ENGINE], roles[CYCLE], status, rul, channels, readings, unused)
 
 
 def _find_status(
@@ -222,7 +224,7 @@ def _check_map(
     known = turbofan.CHANNELS if turbofan.has_names_for(channels) else channels
     for name in header:
         target = mapped(name, columns)
-        if target != name and target not in ROLES and not match_channel(target, known, {}):
+        if target != name and target not in (*ROLES, RUL) and not match_channel(target, known, {}):
             raise DataError(
                 f"{source}: --columns maps {name} to {target}, which is none of"
                 f" {', '.join(ROLES + channels.names)}"

@@ -18,7 +18,13 @@ from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.columns import ENGINE
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.cells import DecimalMark, decimal_mark, numbers, texts
+from rulwatch_models.files.cells import (
+    DecimalMark,
+    decimal_mark,
+    numbers,
+    numbers_or_infinity,
+    texts,
+)
 from rulwatch_models.files.formats import frame_sheet, open_sheet
 from rulwatch_models.files.layout import (
     RUL,
@@ -119,7 +125,7 @@ def _table(sheet: Sheet, request: Request) -> Table:
     # With decimal commas, 1.234 is not the plain number that it seems.
     plain = set() if mark == "," else set(layout.readings.values())
     names: dict[str, int] = {}
-    engines, cycles, readings, status_codes = [], [], [], []
+    engines, cycles, readings, status_codes, ruls = [], [], [], [], []
     rows = 0
     for block in chain([sheet.first_block], sheet.later_blocks(plain)):
         rows += len(block[0].lines)
@@ -129,11 +135,31 @@ def _table(sheet: Sheet, request: Request) -> Table:
         readings.append(_readings(block, layout, mark))
         if layout.status:
             status_codes.append(layout.status.codes(block[layout.status.position]))
+        if layout.rul is not None:
+            ruls.append(numbers_or_infinity(block[layout.rul], mark))
     arrays = np.concatenate(engines), np.concatenate(cycles), np.concatenate(readings)
     table = Table(layout.channels, tuple(names), *arrays, unused=layout.unused)
     if layout.status:
         table = _with_statuses(sheet.name, table, layout.status, np.concatenate(status_codes))
-    return table
+    return _with_truth(table, np.concatenate(ruls)) if ruls else table
+
+
+def _with_truth(table: Table, ruls: Floats) -> Table:
+    """Believe a RUL column, (rows,), only if each engine's rows agree on the cycle of failure.
+
+    A column that is capped, as in 125, 125, 124, does not, and nor does one in hours. Empty cells
+    say nothing either way.
+    """
+    given = ~np.isnan(ruls)
+    engines, failures = table.engines[given], (table.cycles + ruls)[given]
+    failure_cycles = np.full(len(table.names), np.nan)
+    failure_cycles[engines] = failures
+    left = failure_cycles - table.last_cycles()
+    # A RUL that was counted back from each last row claims that even running engines failed there.
+    possible = np.where(np.isin(table.names, [*table.unfailed]), left > 0, left >= 0)
+    agreed = np.allclose(failures, failure_cycles[engines], rtol=0, atol=1e-3)
+    sound = agreed and possible.all() and np.isfinite(left).all()
+    return replace(table, failure_cycles=failure_cycles) if sound else table
 
 
 def _with_statuses(source: str, table: Table, column: StatusColumn, codes: Ints) -> Table:
