@@ -88,7 +88,7 @@ def test_training_refuses_a_flag_that_is_neither_0_nor_1():
         table_from_frame(PUMPS.assign(event=[0, 0, 0, 2, 0, 0, 0, 0]))
 
 
-@pytest.mark.parametrize(("name", "first"), [("broke", 1), ("status", 1), ("censored", 0)])
+@pytest.mark.parametrize(("name", "first"), [("broke", 1), ("status", 1), ("is_censored", 0)])
 def test_any_flag_may_be_mapped_to_the_status(name, first):
     frame = PUMPS.assign(**{name: [first] * 4 + [1 - first] * 4})
     table = table_from_frame(frame, columns={name: "status"})

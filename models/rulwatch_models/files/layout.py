@@ -22,7 +22,7 @@ from rulwatch_models.cycles.columns import (
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.cells import decimal_mark, examples, holds_numbers, numbers_or_infinity
 from rulwatch_models.files.sheet import MAX_ROWS, Block, Sheet
-from rulwatch_models.files.statuses import FLAGS, STATUSES, StatusColumn
+from rulwatch_models.files.statuses import CENSORED, FLAGS, STATUSES, StatusColumn
 
 RUL = "RUL"
 _FLAG = "failure flag"  # a column of 0 and 1 that may stand in for the status
@@ -41,7 +41,7 @@ _ROLE_SPELLINGS = {
     _FLAG: (
         "(is|has|engine|unit|asset|machine)?fail(ed|ure)?(flag)?",
         "event(observed)?",
-        "censored",
+        CENSORED,
     ),
     RUL: ("rul|(true|actual)rul|remaining(useful)?(life|cycles)|ttf",),
 }

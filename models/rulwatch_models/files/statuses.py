@@ -1,5 +1,6 @@
 """Which engines failed, from a column of words such as `running`, or of flags such as 0 and 1."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from rulwatch_models.files.sheet import Column
 STATUSES = ("failed", "removed", "running")
 FLAGS = dict.fromkeys(("0", "0.0", "0,0", "false", "no"), 0)
 FLAGS |= dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), 1)
+CENSORED = "(is|right)?censor(ed|ing)?(flag)?"  # the spellings of a flag that means "not failed"
 
 # A cell's code is the value of its flag, the index of its word in STATUSES, or one of these.
 BLANK, UNKNOWN = -1, -2
@@ -52,7 +54,7 @@ class StatusColumn:
         last = np.flatnonzero(np.diff(engines, append=-1))  # (engines,) each one's last row
         # `censored` says the opposite of `failed`: 1 is an engine that was not seen to fail.
         flags = codes == 1
-        failed: Bools = ~flags if spelling(self.name) == "censored" else flags
+        failed: Bools = ~flags if re.fullmatch(CENSORED, spelling(self.name)) else flags
         earlier = cycles < cycles[last][engines]
         only_on_last_rows = not flags[earlier].any() or not failed[earlier].any()
         same_on_every_row = (flags == flags[last][engines]).all()
