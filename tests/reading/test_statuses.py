@@ -98,3 +98,10 @@ def test_any_flag_may_be_mapped_to_the_status(name, first):
 def test_a_status_of_0_or_1_is_not_guessed_at():
     with pytest.raises(DataError, match="'1' is not a status"):
         table_from_frame(PUMPS.assign(status=1))
+
+
+def test_a_channel_that_is_named_like_a_flag_stays_a_channel():
+    frame = PUMPS.assign(event=[1] * 4 + [0] * 4)
+    to_predict = table_from_frame(frame, channels=Channels(("event",), ("flow",)))
+    for table in (to_predict, table_from_frame(frame, settings=["event"])):
+        assert (table.statuses, table.readings[:, 0].tolist()) == ({}, frame["event"].tolist())

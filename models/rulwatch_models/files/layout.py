@@ -140,8 +140,11 @@ def _find_status(
 ) -> StatusColumn | None:
     """Training must understand a status column. To predict, one of another kind is only extra."""
     training = request.channels is None
+    # A channel that the caller asks for stays a channel, even if it is called `event`.
+    asked = request.channels or Channels(tuple(request.settings), ())
     for role in (STATUS, _FLAG):
         positions = role_positions(role, header, request.columns)
+        positions = [i for i in positions if not match_channel(header[i], asked, request.columns)]
         if not positions:
             continue
         position, name = positions[0], header[positions[0]]
