@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from rulwatch_models.cycles import turbofan
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.columns import (
@@ -18,11 +20,12 @@ from rulwatch_models.cycles.columns import (
     spelling,
 )
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.cells import filled, holds_numbers, texts
-from rulwatch_models.files.sheet import Block, Sheet
+from rulwatch_models.files.cells import decimal_mark, examples, holds_numbers, numbers_or_infinity
+from rulwatch_models.files.sheet import MAX_ROWS, Block, Sheet
+from rulwatch_models.files.statuses import CENSORED, FLAGS, STATUSES, StatusColumn
 
 RUL = "RUL"
-STATUSES = ("failed", "removed", "running")
+_FLAG = "failure flag"  # a column of 0 and 1 that may stand in for the status
 
 _NUMBER = "(id|no|nr|num|number|name|serial|serialnumber)?"
 # For each role, its spellings from the surest to the vaguest.
@@ -35,14 +38,19 @@ _ROLE_SPELLINGS = {
     ),
     CYCLE: ("cycle", f"(time|timein|flight)?cycles?{_NUMBER}|cycletime|csn", "time"),
     STATUS: ("status", f"(engine|unit|asset|machine){STATUS}"),
+    _FLAG: (
+        "(is|has|engine|unit|asset|machine)?fail(ed|ure)?(flag)?",
+        "event(observed)?",
+        CENSORED,
+    ),
     RUL: ("rul|(true|actual)rul|remaining(useful)?(life|cycles)|ttf",),
 }
 # These give the answer away, count rows or tell the time.
 _NEVER_A_SENSOR = re.compile(
     r"|.*label\d*|labels?.*|target|y|class|remaining.*|.*(to|until|before)fail(ure)?|ttf|eol"
-    r"|fail(ed|ure)?|failure(within|in)\w*|(max|last|total|final|end)cycles?|cycles?(max|norm)"
+    r"|(will)?fail(s|ed|ure)?(within|in|next|soon|\d)\w*|(max|last|total|final|end)cycles?|cycles?(max|norm)"
     r"|life(time)?|unnamed\d+|index(level\d+)?|level\d|idx|row(id|no|number)?|id|fleet|dataset"
-    r"|time|date|datetime|timestamp|ts|year|month|day"
+    r"|time|date|datetime|timestamp|ts|year|month|day|" + "|".join(_ROLE_SPELLINGS[_FLAG])
 )
 _RUL_WORD = re.compile(r"(?<![a-z])(?i:rul)(?![a-z])|RUL")
 
@@ -66,7 +74,8 @@ class Layout:
 
     engine: int
     cycle: int
-    status: int | None
+    status: StatusColumn | None
+    rul: int | None
     channels: Channels
     readings: Mapping[str, int]  # of the channels that the table has
     unused: tuple[str, ...]  # names of the columns that are not read
@@ -94,62 +103,96 @@ def find_role(source: str, role: str, header: Sequence[str], columns: Mapping[st
     return _only(source, role, positions, header)
 
 
-def find_layout(sheet: Sheet, sample: Block, request: Request) -> Layout:
-    """`sample` is the first block, which tells numbers from text and empty columns from full."""
+def find_layout(sheet: Sheet, request: Request) -> Layout:
+    """The names decide. The first block tells numbers from text, and empty columns from full."""
+    sample = sheet.first_block
     header = (sheet.header or _nasa_header(sheet.name, sample, request))[: len(sample)]
     roles = {role: find_role(sheet.name, role, header, request.columns) for role in (ENGINE, CYCLE)}
-    if _has_status(header, sample, request):
-        roles[STATUS] = find_role(sheet.name, STATUS, header, request.columns)
+    if status := _find_status(sheet.name, header, sample, request):
+        roles[STATUS] = status.position
     rest = {
         position: name
         for position, name in enumerate(header)
         if position not in roles.values() and mapped(name, request.columns) != IGNORE
     }
-    in_use = {position: name for position, name in rest.items() if filled(sample[position]).any()}
-    channels = request.channels or _turbofan_channels(in_use.values(), request)
+    in_use = {position: name for position, name in rest.items() if examples(sample[position], 1)}
+    channels = request.channels
+    if not channels and _is_turbofan(in_use, sample, request):
+        channels = turbofan.CHANNELS
     if channels:
         _check_map(sheet.name, header, channels, request.columns)
         _check_numbering(sheet.name, in_use.values(), channels, request.columns)
         readings = _match(sheet.name, header, rest, channels, request.columns)
+    elif not sheet.header:
+        raise _no_header(sheet.name, sample)
     else:
         channels, readings = _own_channels(sheet.name, header, rest, sample, request)
     unused = tuple(name for i, name in in_use.items() if name and i not in readings.values())
     # A table with none of the sensors is of another machine, whatever the caller requires.
     required = request.required if readings.keys() & set(channels.sensors) else channels
     _check_required(sheet.name, required, readings, unused)
-    return Layout(roles[ENGINE], roles[CYCLE], roles.get(STATUS), channels, readings, unused)
+    rul = next(iter(role_positions(RUL, header, request.columns)), None)
+    return Layout(roles[ENGINE], roles[CYCLE], status, rul, channels, readings, unused)
 
 
-def _has_status(header: Sequence[str], sample: Block, request: Request) -> bool:
+def _find_status(
+    source: str, header: Sequence[str], sample: Block, request: Request
+) -> StatusColumn | None:
     """Training must understand a status column. To predict, one of another kind is only extra."""
-    positions = role_positions(STATUS, header, request.columns)
-    if request.channels is None:
-        return bool(positions)
-    words = {word.lower() for i in positions for word in texts(sample[i]).unique().to_pylist()}
-    return bool(words - {""}) and words <= {"", *STATUSES}
+    training = request.channels is None
+    # A channel that the caller asks for stays a channel, even if it is called `event`.
+    asked = request.channels or Channels(tuple(request.settings), ())
+    for role in (STATUS, _FLAG):
+        positions = role_positions(role, header, request.columns)
+        positions = [i for i in positions if not match_channel(header[i], asked, request.columns)]
+        if not positions:
+            continue
+        position, name = positions[0], header[positions[0]]
+        cells = [cell.lower() for cell in examples(sample[position], MAX_ROWS)]
+        chosen = role == STATUS and name.strip().casefold() in map(str.casefold, request.columns)
+        # A `status` of 1 may as well mean "sound", so it is a flag only if the user maps it.
+        may_be_flags = role == _FLAG or (chosen and bool(cells))
+        if may_be_flags and 2 * sum(cell in FLAGS for cell in cells) >= len(cells):
+            return StatusColumn(
+                position, name, holds_flags=True, mapped=chosen, strict=training or chosen
+            )
+        if (cells and {*cells} <= {*STATUSES}) or (training and role == STATUS):
+            _only(source, STATUS, positions, header)
+            return StatusColumn(position, name, holds_flags=False, mapped=chosen, strict=True)
+    return None
 
 
 def _nasa_header(source: str, sample: Block, request: Request) -> tuple[str, ...]:
-    width = max((i + 1 for i, column in enumerate(sample) if filled(column).any()), default=0)
+    width = max((i + 1 for i, column in enumerate(sample) if examples(column, 1)), default=0)
     fits = len(turbofan.HEADER) in (len(sample), width)
-    if fits and turbofan.describes(request.channels or turbofan.CHANNELS):
+    if fits and turbofan.has_names_for(request.channels or turbofan.CHANNELS):
         return turbofan.HEADER
-    raise DataError(
+    raise _no_header(source, sample)
+
+
+def _no_header(source: str, sample: Block) -> DataError:
+    return DataError(
         f"{source} has {len(sample)} columns and no header; add one that names the engine, the"
-        f" cycle and the channels (only NASA's {len(turbofan.HEADER)} turbofan columns need none)"
+        f" cycle and the channels (only {len(turbofan.HEADER)} columns that read like NASA's"
+        " turbofan need none)"
     )
 
 
-def _turbofan_channels(names: Iterable[str], request: Request) -> Channels | None:
-    """C-MAPSS's channels if the table is one of its, even without the idle sensors."""
-    found = {name: match_channel(name, turbofan.CHANNELS, request.columns) for name in names}
-    missing = set(turbofan.CHANNELS.sensors) - set(turbofan.IDLE_SENSORS) - set(found.values())
-    strays = _misnumbered(found, turbofan.CHANNELS, request.columns)
-    settings = {
-        match_channel(name, turbofan.CHANNELS, request.columns) for name in request.settings
-    }
-    same_settings = settings <= set(turbofan.CHANNELS.settings)
-    return turbofan.CHANNELS if same_settings and not missing and not strays else None
+def _is_turbofan(names: Mapping[int, str], sample: Block, request: Request) -> bool:
+    """Whether both the names and the readings fit NASA's turbofan, its idle sensors aside."""
+
+    def channel(name: str) -> str:
+        return match_channel(name, turbofan.CHANNELS, request.columns) or ""
+
+    other_settings = {*map(channel, request.settings)} - {*turbofan.CHANNELS.settings}
+    if other_settings or _misnumbered(names.values(), turbofan.CHANNELS, request.columns):
+        return False
+    found = {channel(name): sample[position] for position, name in names.items()}
+    sensors = {name: column for name, column in found.items() if name in turbofan.RANGES}
+    mark = decimal_mark(sensors.values())
+    return turbofan.reads_like(
+        {name: np.nanmedian(numbers_or_infinity(column, mark)) for name, column in sensors.items()}
+    )
 
 
 def _misnumbered(names: Iterable[str], channels: Channels, columns: Mapping[str, str]) -> list[str]:
@@ -164,7 +207,7 @@ def _check_numbering(
     source: str, names: Iterable[str], channels: Channels, columns: Mapping[str, str]
 ) -> None:
     """A sensor 0 or a sensor 24 means that this table's sensor 2 may not be NASA's."""
-    if not turbofan.describes(channels):
+    if not turbofan.has_names_for(channels):
         return
     if strays := _misnumbered(names, turbofan.CHANNELS, columns):
         settings, sensors = len(turbofan.CHANNELS.settings), len(turbofan.CHANNELS.sensors)
@@ -181,10 +224,10 @@ def _check_numbering(
 def _check_map(
     source: str, header: Sequence[str], channels: Channels, columns: Mapping[str, str]
 ) -> None:
-    known = turbofan.CHANNELS if turbofan.describes(channels) else channels
+    known = turbofan.CHANNELS if turbofan.has_names_for(channels) else channels
     for name in header:
         target = mapped(name, columns)
-        if target != name and target not in ROLES and not match_channel(target, known, {}):
+        if target != name and target not in (*ROLES, RUL) and not match_channel(target, known, {}):
             raise DataError(
                 f"{source}: --columns maps {name} to {target}, which is none of"
                 f" {', '.join(ROLES + channels.names)}"

@@ -4,24 +4,30 @@
 turns them into numbers. This module puts the three together.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow.compute as pc
+import pandas as pd
 
 from rulwatch_models.arrays import Floats, Ints
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.columns import ENGINE
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.cells import DecimalMark, decimal_mark, filled, numbers, texts, unguarded
+from rulwatch_models.files.cells import (
+    DecimalMark,
+    decimal_mark,
+    numbers,
+    numbers_or_infinity,
+    texts,
+)
 from rulwatch_models.files.formats import frame_sheet, open_sheet
 from rulwatch_models.files.layout import (
     RUL,
-    STATUSES,
     Layout,
     Request,
     find_layout,
@@ -29,13 +35,12 @@ from rulwatch_models.files.layout import (
     role_positions,
 )
 from rulwatch_models.files.sheet import MAX_READINGS, Block, Column, Sheet, check_size
-
-if TYPE_CHECKING:
-    import pandas as pd
+from rulwatch_models.files.spreadsheet import unguarded
+from rulwatch_models.files.statuses import BLANK, StatusColumn
 
 MAX_CYCLE = 1_000_000_000
 
-_SUMMARY = r"^((grand |sub)?totals?|sum|average|mean|median|min|max):?$"
+_SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|average|mean|median|min|max):?")
 
 
 def read_table(
@@ -58,7 +63,7 @@ def read_table(
 
 
 def table_from_frame(
-    frame: "pd.DataFrame",
+    frame: pd.DataFrame,
     *,
     channels: Channels | None = None,
     required: Channels | None = None,
@@ -75,8 +80,7 @@ def read_truth(path: Path, table: Table, encoding: str = "utf-8") -> Floats:
     The file has an engine and a RUL column, or, like NASA's, only engine n's RUL on line n.
     """
     with open_sheet(path, encoding, lambda row: bool(role_positions(RUL, row, {}))) as sheet:
-        sample, blocks = _peek(sheet)
-        header = sheet.header or ()
+        sample, header = sheet.first_block, sheet.header or ()
         engine = find_role(sheet.name, ENGINE, header, {}) if header and len(sample) > 1 else None
         if engine is None and len(sample) > 1:
             raise DataError(f"{sheet.name} has several columns; head two of them engine and RUL")
@@ -84,9 +88,9 @@ def read_truth(path: Path, table: Table, encoding: str = "utf-8") -> Floats:
         mark = decimal_mark([sample[position]])
         ruls: list[float] = []
         names: list[str] = []
-        for block in blocks:
+        for block in chain([sample], sheet.later_blocks(())):
             ruls += _true_ruls(block[position], mark).tolist()
-            names += [] if engine is None else map(unguarded, texts(block[engine]).to_pylist())
+            names += [] if engine is None else map(unguarded, texts(block[engine]))
     if len(ruls) != len(table.names):
         raise DataError(
             f"{sheet.name} has {len(ruls):,} values for {len(table.names):,} engines;"
@@ -101,7 +105,7 @@ def read_truth(path: Path, table: Table, encoding: str = "utf-8") -> Floats:
 def _true_ruls(column: Column, mark: DecimalMark) -> Floats:
     ruls = numbers(column, mark)
     if not (valid := ruls >= 0).all():
-        raise column.error(int(valid.argmin()), "is not a RUL of 0 or more")
+        raise column.error(valid.argmin(), "is not a RUL of 0 or more")
     return ruls
 
 
@@ -115,61 +119,75 @@ def _in_number_order(source: str, names: Sequence[str]) -> list[str]:
     return [numbered[number] for number in sorted(numbered)]
 
 
-def _peek(sheet: Sheet) -> tuple[Block, Iterator[Block]]:
-    blocks = iter(sheet.blocks)
-    first = next(blocks, None)
-    if not first or not len(first[0].lines):
-        raise DataError(f"{sheet.name} has no rows of numbers")
-    return first, chain([first], blocks)
-
-
 def _table(sheet: Sheet, request: Request) -> Table:
-    sample, blocks = _peek(sheet)
-    layout = find_layout(sheet, sample, request)
-    mark = decimal_mark(sample[position] for position in layout.readings.values())
+    layout = find_layout(sheet, request)
+    mark = decimal_mark(sheet.first_block[position] for position in layout.readings.values())
+    # With decimal commas, 1.234 is not the plain number that it seems.
+    plain = set() if mark == "," else set(layout.readings.values())
     names: dict[str, int] = {}
-    statuses: dict[int, tuple[int, str]] = {}
-    engines, cycles, readings = [], [], []
+    engines, cycles, readings, status_codes, ruls = [], [], [], [], []
     rows = 0
-    for block in blocks:
+    for block in chain([sheet.first_block], sheet.later_blocks(plain)):
         rows += len(block[0].lines)
         check_size(sheet.name, rows * len(layout.channels.names), MAX_READINGS, "readings")
         engines.append(_engines(block[layout.engine], names))
         cycles.append(_cycles(block[layout.cycle], mark))
         readings.append(_readings(block, layout, mark))
-        if layout.status is not None:
-            _note_statuses(block[layout.status], engines[-1], cycles[-1], statuses)
-    return Table(
-        layout.channels,
-        tuple(names),
-        np.concatenate(engines),
-        np.concatenate(cycles),
-        np.concatenate(readings),
-        {name: statuses[index][1] for name, index in names.items() if index in statuses},
-        layout.unused,
-    )
+        if layout.status:
+            status_codes.append(layout.status.codes(block[layout.status.position]))
+        if layout.rul is not None:
+            ruls.append(numbers_or_infinity(block[layout.rul], mark))
+    arrays = np.concatenate(engines), np.concatenate(cycles), np.concatenate(readings)
+    table = Table(layout.channels, tuple(names), *arrays, unused=layout.unused)
+    if layout.status:
+        table = _with_statuses(sheet.name, table, layout.status, np.concatenate(status_codes))
+    return _with_truth(table, np.concatenate(ruls)) if ruls else table
+
+
+def _with_truth(table: Table, ruls: Floats) -> Table:
+    """Believe a RUL column, (rows,), only if each engine's rows agree on the cycle of failure.
+
+    A column that is capped, as in 125, 125, 124, does not, and nor does one in hours. Empty cells
+    say nothing either way.
+    """
+    given = ~np.isnan(ruls)
+    engines, failures = table.engines[given], (table.cycles + ruls)[given]
+    failure_cycles = np.full(len(table.names), np.nan)
+    failure_cycles[engines] = failures
+    left = failure_cycles - table.last_cycles()
+    # A RUL that was counted back from each last row claims that even running engines failed there.
+    possible = np.where(np.isin(table.names, [*table.unfailed]), left > 0, left >= 0)
+    agreed = np.allclose(failures, failure_cycles[engines], rtol=0, atol=1e-3)
+    sound = agreed and possible.all() and np.isfinite(left).all()
+    return replace(table, failure_cycles=failure_cycles) if sound else table
+
+
+def _with_statuses(source: str, table: Table, column: StatusColumn, codes: Ints) -> Table:
+    if statuses := column.statuses(source, codes, table.engines, table.cycles):
+        by_name = {table.names[engine]: status for engine, status in statuses.items()}
+        return replace(table, statuses=by_name, status_column=column.name)
+    return table if (codes == BLANK).all() else replace(table, unused=(*table.unused, column.name))
 
 
 def _engines(column: Column, names: dict[str, int]) -> Ints:
     """(rows,) indices into `names`, which gains the engines that are new."""
-    cells = texts(column)
-    if (row := pc.index(cells, "").as_py()) >= 0:
-        raise column.error(row, "names no engine; give every row its engine")
-    encoded = cells.dictionary_encode()
-    if pc.any(pc.match_substring_regex(encoded.dictionary, _SUMMARY, ignore_case=True)).as_py():
-        row = pc.index(pc.match_substring_regex(cells, _SUMMARY, ignore_case=True), True).as_py()
-        raise column.error(row, "starts a summary row, not an engine's; remove the row")
-    found = map(unguarded, encoded.dictionary.to_pylist())
-    indices = [names.setdefault(name, len(names)) for name in found]
-    return np.array(indices).take(np.asarray(encoded.indices))
+    cells, indices = texts(column), {}
+    for cell in dict.fromkeys(cells):
+        if not cell:
+            raise column.error(cells.index(cell), "names no engine; give every row its engine")
+        if _SUMMARY.fullmatch(cell):
+            problem = "starts a summary row, not an engine's; remove the row"
+            raise column.error(cells.index(cell), problem)
+        indices[cell] = names.setdefault(unguarded(cell), len(names))
+    return np.array([indices[cell] for cell in cells], np.int64)
 
 
 def _cycles(column: Column, mark: DecimalMark) -> Ints:
     cycles = numbers(column, mark)
-    valid = (cycles >= 1) & (cycles <= MAX_CYCLE) & (cycles == np.floor(cycles))
+    valid = (cycles >= 0) & (cycles <= MAX_CYCLE) & (cycles == np.floor(cycles))
     if not valid.all():
-        problem = f"is not a cycle; they are whole numbers from 1 to {MAX_CYCLE:,}"
-        raise column.error(int(valid.argmin()), problem)
+        problem = f"is not a cycle; they are whole numbers from 0 to {MAX_CYCLE:,}"
+        raise column.error(valid.argmin(), problem)
     return cycles.astype(np.int64)
 
 
@@ -179,16 +197,3 @@ def _readings(block: Block, layout: Layout, mark: DecimalMark) -> Floats:
         if channel in layout.readings:
             readings[:, index] = numbers(block[layout.readings[channel]], mark)
     return readings
-
-
-def _note_statuses(
-    column: Column, engines: Ints, cycles: Ints, statuses: dict[int, tuple[int, str]]
-) -> None:
-    """Keep each engine's latest cycle that has a status, with that status."""
-    cells = pc.utf8_lower(texts(column)).to_pylist()
-    for row in np.flatnonzero(filled(column)).tolist():
-        if cells[row] not in STATUSES:
-            remedy = f"write {', '.join(STATUSES)}, or use --columns {column.name}=ignore"
-            raise column.error(row, f"is not a status; {remedy}")
-        latest = (int(cycles[row]), cells[row])
-        statuses[engines[row]] = max(latest, statuses.get(engines[row], latest))
