@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from rulwatch_models.bundles.manifest import Architecture
+from rulwatch_models.bundles.manifest import Architecture, Manifest
 from rulwatch_models.errors import RulwatchError
 from rulwatch_training.data.samples import Mix
 
@@ -14,11 +14,20 @@ class Stage:
 
     rate: float
     batch: int
-    steps: int = 0  # for a hundred engines; it grows with the square root of their number
+    steps: int = 0  # for a small fleet; it grows with the square root of the number of failures
     epochs: int = 0
     decay: float = 0.05
-    one_cycle: bool = True  # AdamW on a one-cycle schedule, with noisy inputs; otherwise plain Adam
+    one_cycle: bool = True  # AdamW on a one-cycle schedule; otherwise plain Adam
+    largest_gradient: float = 0  # if set, longer gradients are cut to this length
     engines: tuple[float, float] = (0, 1)  # the stretch of the fitting engines that it sees
+
+
+@dataclass(frozen=True)
+class Regularisation:
+    """What keeps a small network from learning its training engines by heart."""
+
+    sparsity: float  # the price of each input that it uses
+    noise: float  # added to its inputs
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,6 @@ class Plan:
     """The stages of one model, in order. In an ensemble all but the last apply to each member."""
 
     architecture: Architecture
-    life: Stage | None = None  # on the life summary alone, which costs little
     autoencode: Stage | None = None  # for auto-encoders only, each with its decoder
     source: Stage | None = None  # the ordinary network
     posterior: Posterior | None = None
@@ -45,42 +53,62 @@ class Plan:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A bundle's models, and how engines are shared out among fitting and the rest."""
+    """A bundle's models, and how they are fitted.
+
+    With a `committee`, small networks are cross-validated, and then teach the models in `plans` or,
+    if there are none, are the model. Without, the models learn the truth, as in the papers, and
+    some engines are held out to calibrate them.
+    """
 
     plans: tuple[Plan, ...]
-    life_summary: bool = False
+    committee: Stage | None = None
+    strengths: tuple[Regularisation, ...] = ()  # the committee keeps the best two
+    summary: tuple[str, ...] = ()  # the parts of the life summary
+    encoder: Stage | None = None
     mix: Mix = Mix()
-    cap: int = 125
+    cap: int = 125  # for NASA's turbofan
     calibration_share: float = 0.2
     validation_share: float = 0.0  # engines that choose the best epoch
     shuffle: bool = True  # otherwise engines are shared out in the order of the file
 
 
-_LIFE = Stage(rate=1.2e-2, batch=128, steps=2000, decay=0.1)
-_JOINT = Stage(rate=1e-3, batch=64, steps=800)
-_VARIANCES = Stage(rate=3e-2, batch=64, steps=100)
-_INTEGRATE = Stage(rate=1e-3, batch=64, steps=150)
-_OURS = Recipe(
+_LITE = Recipe(
     plans=(),
-    life_summary=True,
+    committee=Stage(rate=6e-3, batch=128, steps=1500, decay=0.1),
+    strengths=(
+        Regularisation(sparsity=0.0005, noise=0.02),
+        Regularisation(sparsity=0.002, noise=0.06),
+        Regularisation(sparsity=0.008, noise=0.15),
+        Regularisation(sparsity=0.02, noise=0.3),
+        Regularisation(sparsity=0.05, noise=0.4),
+    ),
+    summary=(
+        *("baseline", "change", "trend", "level", "latest", "roughness"),
+        *("conditions", "filled_in", "skipped", "age"),
+    ),
     mix=Mix(
-        stretched_copies=8,
+        stretched_copies=12,
         partial_copies=4,
-        partial_weight=0.25,
-        damaged_copies=3,
+        partial_weight=0.2,
+        damaged_copies=4,
         damaged_weight=0.15,
     ),
-    calibration_share=0.15,
 )
-_DEFAULT = (
-    Plan("bilstm_gru_attention", life=_LIFE, source=_JOINT),
-    Plan(
-        "bayesian_ensemble",
-        life=_LIFE,
-        autoencode=Stage(rate=2e-3, batch=64, steps=200),
-        source=_JOINT,
-        posterior=Posterior(_VARIANCES, prior=0.1, start=0.05),
-        integrate=_INTEGRATE,
+_IMITATE = Stage(rate=3e-3, batch=64, steps=2000, decay=0.01, largest_gradient=1)
+_VARIANCES = Stage(rate=5e-2, batch=64, steps=150)
+_INTEGRATE = Stage(rate=1e-3, batch=64, steps=150)
+_DEFAULT = replace(
+    _LITE,
+    encoder=Stage(rate=1e-2, batch=256, steps=4000, decay=0.01),
+    plans=(
+        Plan("bilstm_gru_attention", source=_IMITATE),
+        Plan(
+            "bayesian_ensemble",
+            autoencode=Stage(rate=2e-3, batch=64, steps=200),
+            source=_IMITATE,
+            posterior=Posterior(_VARIANCES, prior=0.1, start=0.03),
+            integrate=_INTEGRATE,
+        ),
     ),
 )
 
@@ -105,8 +133,8 @@ def _second_paper(architecture: Architecture, form: str = "transfer") -> Recipe:
 
 
 RECIPES: dict[str, Recipe] = {
-    "default": replace(_OURS, plans=_DEFAULT),
-    "lite": replace(_OURS, plans=(Plan("summary_mlp", life=_LIFE),)),
+    "default": _DEFAULT,
+    "lite": _LITE,
     "paper-bilstm-gru-attention": _first_paper("bilstm_gru_attention"),
     "paper-bilstm-gru": _first_paper("bilstm_gru"),
     "paper-bilstm-attention": _first_paper("bilstm_attention"),
@@ -133,16 +161,25 @@ def find_recipe(name: str) -> Recipe:
     return RECIPES[name]
 
 
-def adaptation(recipe: Recipe, freeze_means: bool) -> Recipe:
-    """The recipe for adapting a bundle that `recipe` made: short, gentle and on every engine."""
-    tune = None if freeze_means else Stage(rate=5e-4, batch=64, steps=300)
+def adaptation(recipe: Recipe, base: Manifest, freeze_means: bool) -> Recipe:
+    """The recipe for adapting `base`, which `recipe` made: short and gentle."""
+    gentle = Stage(rate=5e-4, batch=64, steps=0 if freeze_means else 300)
+    # A `lite` bundle of format 1 has networks that today's recipe no longer plans.
+    originals = recipe.plans or (() if base.output == "survival" else (Plan("summary_mlp"),))
     plans = tuple(
         Plan(
             plan.architecture,
-            source=tune,
+            source=gentle if gentle.steps else None,
             posterior=plan.posterior and replace(plan.posterior, stage=_VARIANCES, means="frozen"),
             integrate=plan.integrate and _INTEGRATE,
         )
-        for plan in recipe.plans
+        for plan in originals
     )
-    return replace(recipe, plans=plans, validation_share=0, shuffle=True)
+    return replace(
+        recipe,
+        plans=plans,
+        committee=gentle if base.output == "survival" else None,
+        strengths=recipe.strengths[1:3],
+        validation_share=0,
+        shuffle=True,
+    )

@@ -132,7 +132,6 @@ class Provenance(_Record):
     data: dict[str, str]  # SHA-256 of each table's readings, by file name
     fitted_on: tuple[str, ...] = ()
     calibrated_on: tuple[str, ...] = ()
-    fingerprint_rows: int = 3  # the hashes are of this many of an engine's first rows
     failures: int | None = None  # among the engines; the others were censored
     adapted_from: str | None = None
     validation: dict[str, dict[str, float]] = {}  # scores on engines that were not fitted on

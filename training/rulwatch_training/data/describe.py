@@ -1,25 +1,29 @@
 """Begins a manifest: which channels are used, how they are scaled, and the lengths in cycles."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from rulwatch_models.arrays import Bools, Floats
-from rulwatch_models.bundles.manifest import Manifest, Provenance
+from rulwatch_models.arrays import Bools, Floats, Ints
+from rulwatch_models.bundles.manifest import Inputs, Manifest, Pace, Provenance
 from rulwatch_models.cycles import turbofan
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.errors import DataError
 from rulwatch_models.features.screening import screen
+from rulwatch_models.features.state import BASELINE_SHARE
 from rulwatch_models.networks.trunks import Convolutions
 from rulwatch_training.data.runs import Run, concatenate
-from rulwatch_training.data.scaling import find_conditions, fit_scaling, varying
+from rulwatch_training.data.scaling import Recorded, find_conditions, fit_scaling, varying
 from rulwatch_training.recipes import Recipe
 
 LONGEST_WINDOW = 512
 _CAP_SHARE = 0.6  # of the median life
 _THRESHOLD_SHARE = 0.24  # of the cap: 30 cycles in 125
+_NEIGHBOURHOOD = 0.04  # of the cap, to each side of a cycle
+_FEWEST_CYCLES = 12
 
 
 @dataclass(frozen=True)
@@ -56,16 +60,29 @@ def describe(
     sensors = [key for key in channels.sensors if key in present and key not in idle]
     table = readings[:, [channels.names.index(key) for key in settings + sensors]]
     complete = _sound(table)
-    if complete.sum() < 100:
-        raise DataError("fewer than 100 cycles have every reading: add engines, or drop columns")
-    set_to, sensed = np.split(table[complete], [len(settings)], axis=1)
-    conditions = find_conditions(set_to, sensed)
-    useful = varying(sensed, conditions)
+    if complete.sum() < _FEWEST_CYCLES:
+        raise DataError(
+            f"fewer than {_FEWEST_CYCLES} cycles have every reading: add engines, or drop columns"
+        )
+    set_to, sensed = np.split(table, [len(settings)], axis=1)
+    conditions = find_conditions(set_to[complete], sensed[complete])
+    useful = varying(sensed[complete], conditions)
     if not useful.any():
         raise DataError("no sensor varies within an operating condition: check --settings")
 
     cap = shape.cap or _usual_cap(channels, runs, recipe)
-    threshold, critical = _thresholds(shape, round(_THRESHOLD_SHARE * cap), cap)
+    threshold, critical = _thresholds(shape, max(round(_THRESHOLD_SHARE * cap), 1), cap)
+    pace = _pace(np.diff(ages)[np.diff(engines) == 0], window, cap)
+    to_failure = np.concatenate([run.rul + (0 if run.failed else np.inf) for run in runs])
+    recorded = Recorded(
+        settings=set_to[complete],
+        sensors=sensed[complete][:, useful],
+        engines=engines[complete],
+        cycles_to_failure=to_failure[complete],
+        neighbourhood=max(1, round(_NEIGHBOURHOOD * cap / pace.step)),
+        often_missing=int(np.quantile(np.isnan(sensed[:, useful]).sum(axis=1), 0.998)),
+    )
+    ours = recipe.committee is not None
     return Manifest(
         name=name,
         channels=channels,
@@ -75,9 +92,23 @@ def describe(
         threshold=threshold,
         critical=critical,
         oldest=int(ages.max()),
-        scaling=fit_scaling(set_to, sensed[:, useful], conditions, engines[complete], cap),
+        pace=pace,
+        scaling=fit_scaling(recorded, conditions, cap, robust=ours),
+        inputs=Inputs(summary=recipe.summary),
+        output="survival" if ours else "mean",
+        # The papers' networks predict no noise, and their passes spread far less than they err.
+        least_noise=0.0 if ours else 0.1,
         provenance=provenance,
     )
+
+
+def _pace(steps: Ints, window: int, cap: int) -> Pace:
+    """`steps` are the rises of the cycle number from each row of an engine to its next."""
+    if not len(steps):
+        raise DataError("every engine has only one row: give each one's cycles over time")
+    step, baseline = int(np.median(steps)), BASELINE_SHARE * cap
+    warm_up = min(window, math.ceil(baseline / step))
+    return Pace(step=step, warm_up=warm_up, late_after=max(baseline / 3, step))
 
 
 def inherit(
@@ -111,8 +142,11 @@ def _sound(readings: Floats) -> Bools:
     sound: Bools = np.isfinite(readings).sum(axis=1) == readings.shape[1]
     if not sound.any():
         return sound
-    low, high = np.quantile(readings[sound], [0.005, 0.995], axis=0)
-    room = np.where(high > low, 10 * (high - low), np.inf)
+    low, median, high = np.quantile(readings[sound], [0.005, 0.5, 0.995], axis=0)
+    quartiles = np.quantile(readings[sound], [0.25, 0.75], axis=0)
+    # In a channel that spans orders of magnitude anyway, no value stands out as false.
+    spans_orders = np.maximum(high - median, median - low) >= 10 * np.diff(quartiles, axis=0)[0]
+    room = np.where(spans_orders, np.inf, 10 * (high - low))
     sound &= ((low - room <= readings) & (readings <= high + room)).all(axis=1)
     return sound
 
@@ -121,7 +155,8 @@ def _usual_cap(channels: Channels, runs: Sequence[Run], recipe: Recipe) -> int:
     """The convention for NASA's engine, and for others about the same share of a life."""
     if turbofan.describes(channels):
         return recipe.cap
-    return max(round(float(f"{_CAP_SHARE * np.median([run.failure for run in runs]):.2g}")), 4)
+    life = np.median([run.end - run.ages[0] for run in runs if run.failed])  # as far as it was seen
+    return max(round(float(f"{_CAP_SHARE * life:.2g}")), 4)
 
 
 def _thresholds(shape: Shape, usual: float, cap: int) -> tuple[float, float]:

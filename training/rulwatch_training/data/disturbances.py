@@ -17,13 +17,16 @@ from rulwatch_training.data.runs import Run
 # Takes a run, the columns of the sensors that it may damage, and a source of chance.
 Disturbance = Callable[[Run, Sequence[int], Generator], Run]
 
+_PACE_DEVIATION = 0.12
+_SHORTEST_STRETCHED = 40  # cycles
+
 
 def _for_runs(fault: faults.Fault) -> Disturbance:
     def disturb(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
         cycles = fault(faults.Cycles(run.ages, run.readings), sensors, rng)
-        # If the fault renumbers the cycles, the age at failure moves with them.
-        failure = run.failure + int(cycles.ages[-1] - run.ages[-1])
-        return replace(run, ages=cycles.ages, readings=cycles.readings, failure=failure)
+        # If the fault renumbers the cycles, the end of the life moves with them.
+        end = run.end + int(cycles.ages[-1] - run.ages[-1])
+        return replace(run, ages=cycles.ages, readings=cycles.readings, end=end)
 
     return disturb
 
@@ -37,18 +40,34 @@ stick_sensor = DISTURBANCES["stuck-sensor"]
 spike = DISTURBANCES["spikes"]
 
 
+def join_at_any_age(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
+    """The engine is first seen at a random cycle, and half the time its counter is not its age."""
+    length = run.end
+    if rng.random() < 0.5:
+        return join_late(run, sensors, rng)
+    run = join_late(run, sensors, rng) if rng.random() < 0.5 else run
+    offset = round(length * 10 ** rng.uniform(-0.7, 1.5))
+    return replace(run, ages=run.ages + offset, end=run.end + offset)
+
+
 def stretch(run: Run, rng: Generator) -> Run:
     """The same wear at a slightly different pace, with neighbouring cycles shuffled.
 
-    A network that sees only the true lives learns by heart when each engine fails.
+    A network that sees only the true lives learns by heart when each engine fails. A short run is
+    left alone, since dropping or repeating one of its cycles would change it too much.
     """
-    pace = np.exp(0.12 * rng.standard_normal())
     last = len(run.ages) - 1
-    source = np.minimum(np.arange(round(last * pace) + 1) / pace, last)
-    steps = np.diff(run.ages, append=run.ages[-1] + 1)[source[:-1].astype(int)]
-    ages = round((run.ages[0] - 1) * pace) + 1 + np.concatenate([[0], steps.cumsum()])
-    rows = (source + rng.normal(size=len(source))).round().astype(int).clip(0, last)
-    return Run(run.name, ages, run.readings[rows], ages[-1] + run.failure - run.ages[-1])
+    if last < _SHORTEST_STRETCHED:
+        return run
+    pace = np.exp(_PACE_DEVIATION * rng.standard_normal())
+    source = np.linspace(0, last, round(last * pace) + 1)
+    steps = np.diff(run.ages)[source[:-1].astype(int)]
+    ages = round(run.ages[0] * pace) + np.concatenate([[0], steps.cumsum()])
+    # The shuffle fades towards the end, so that what came just before a failure stays there.
+    shuffle = rng.normal(size=len(source)) * np.minimum((last - source) / 10, 1)
+    rows = (source + shuffle).round().astype(int).clip(0, last)
+    end = ages[-1] + pace * (run.end - run.ages[-1])
+    return replace(run, ages=ages, readings=run.readings[rows], end=float(round(end)))
 
 
 # A sensor is lost twice over, since several may fail in one engine.

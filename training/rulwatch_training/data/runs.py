@@ -1,4 +1,4 @@
-"""Runs: the cycles of single engines whose age at failure is known."""
+"""Runs: the cycles of single engines, with what is known of how each one ended."""
 
 import hashlib
 from collections.abc import Sequence
@@ -20,42 +20,65 @@ class Run:
     name: str
     ages: Ints  # (cycles,)
     readings: Floats  # (cycles, channels)
-    failure: float  # the age at which RUL is 0
+    end: float  # the age at which it failed, or else up to which it is known to have survived
+    failed: bool = True  # if not, the engine is censored: still running, or removed
 
     @property
     def rul(self) -> Floats:
-        """The true RUL at each cycle, not capped."""
-        return (self.failure - self.ages).astype(np.float64)
+        """The RUL at each cycle, not capped. A censored engine's true one is greater."""
+        return (self.end - self.ages).astype(np.float64)
 
     def keeping(self, cycles: Bools) -> "Run":
         """The same run with only some of its cycles."""
         return replace(self, ages=self.ages[cycles], readings=self.readings[cycles])
 
     def fingerprint(self, manifest: Manifest) -> str:
-        """Recognises the engine in another file, under another name or with fewer columns."""
-        first = np.nan_to_num(self.readings[:3, manifest.sensor_columns]).astype("<f4")
-        return hashlib.sha256(first.tobytes()).hexdigest()[:10]
+        """Recognises the engine in another file, under another name or with fewer columns.
+
+        Counters that all start at zero tell no engine from another. One that has nothing better is
+        known by its name and its whole history instead.
+        """
+        sensors = np.nan_to_num(self.readings[:, manifest.sensor_columns]).astype("<f4")
+        if _is_distinctive(sensors):
+            return hashlib.sha256(sensors[:3].tobytes()).hexdigest()[:10]
+        return hashlib.sha256(self.name.encode() + sensors.tobytes()).hexdigest()[:10]
+
+
+def _is_distinctive(readings: Floats) -> bool:
+    """Whether the first three cycles hold measurements that no other engine would have."""
+    first = np.nan_to_num(readings[:3])
+    moving = (np.diff(first, axis=0) != 0).all(axis=0) & (len(first) == 3)
+    return bool((moving & (first % 1 != 0).any(axis=0)).any())
+
+
+def distinct(runs: Sequence[Run]) -> list[Run]:
+    """An engine given twice could be both fitted and calibrated on, so it counts once."""
+
+    def identity(run: Run) -> tuple[str, bytes]:
+        return "" if _is_distinctive(run.readings) else run.name, run.readings.tobytes()
+
+    return list({identity(run): run for run in runs}.values())
 
 
 def runs_of(table: Table, truth: Floats | None = None) -> list[Run]:
-    """The table's engines. `truth` is each one's RUL after its last row.
+    """The table's engines. `truth` is each one's RUL after its last row, (engines,).
 
-    Without `truth` each fails at its last row, and those marked as not failed are left out:
-    nobody knows their RUL.
+    Without it, an engine marked as running or removed is censored. Any other fails where the
+    table's own RUL column says, or else at its last row.
     """
+    censored = table.unfailed if truth is None else frozenset()
+    truth = table.truth if truth is None else truth
     order = np.lexsort((table.cycles, table.engines))
     starts = np.flatnonzero(np.diff(table.engines[order])) + 1
     runs = []
     for rows in np.split(order, starts):
         engine = table.engines[rows[0]]
         name = table.names[engine]
-        if truth is None and name in table.unfailed:
-            continue
-        rows = rows[_distinct(name, table.cycles[rows], table.readings[rows])]
-        ages = table.cycles[rows]
+        rows = rows[_first_of_each_cycle(name, table.cycles[rows], table.readings[rows])]
+        ages, failed = table.cycles[rows], name not in censored
         _check_counter(name, ages)
-        left = 0.0 if truth is None else float(truth[engine])
-        runs.append(Run(name, ages, table.readings[rows], float(ages[-1]) + left))
+        left = float(truth[engine]) if failed and truth is not None else 0.0
+        runs.append(Run(name, ages, table.readings[rows], float(ages[-1]) + left, failed))
     return runs
 
 
@@ -79,7 +102,7 @@ def _check_counter(name: str, ages: Ints) -> None:
         raise DataError(f"engine {name} leaps from cycle {before} to {after}: correct that row")
 
 
-def _distinct(name: str, ages: Ints, readings: Floats) -> Bools:
+def _first_of_each_cycle(name: str, ages: Ints, readings: Floats) -> Bools:
     repeat = np.concatenate([[False], np.diff(ages) == 0])
     for row in np.flatnonzero(repeat):
         if not np.array_equal(readings[row], readings[row - 1], equal_nan=True):

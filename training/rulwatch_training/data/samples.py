@@ -1,36 +1,43 @@
-"""Turns runs into the inputs and targets that networks are fitted and calibrated on."""
+"""Turns runs into the inputs and truths that networks are fitted and calibrated on."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 
-from rulwatch_models.arrays import Floats, Ints
+from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest
-from rulwatch_models.features import summary as features
 from rulwatch_models.features.screening import screen
-from rulwatch_models.features.state import NEW_STATE, StateTracker
-from rulwatch_training.data.disturbances import damage, join_late, outage, stretch
+from rulwatch_models.features.state import NEW_STATE
+from rulwatch_models.features.summary import history, summarise
+from rulwatch_models.features.tracker import StateTracker
+from rulwatch_training.data.disturbances import damage, join_at_any_age, outage, stretch
 from rulwatch_training.data.runs import Run, concatenate
+
+_MOST_FOLLOWED = 1_200_000  # cycles in the copies of one kind, which bounds the time taken
+_LEAST_NEAR_FAILURE = 0.25  # of the samples; where such cycles are rarer, more of them are taken
 
 
 @dataclass(frozen=True)
 class Samples:
-    """One row for each sampled cycle."""
+    """One row for each sampled cycle. Shapes not given are (samples,)."""
 
-    window: Floats  # (samples, window, channels)
+    window: Floats  # (samples, window, buffer width)
     summary: Floats  # (samples, summary)
-    rul: Floats  # (samples,) capped
-    age: Ints  # (samples,)
-    history: Ints  # (samples,)
-    engine: Ints  # (samples,) index of the run
-    weight: Floats  # (samples,) in fitting
+    rul: Floats  # not capped; for an engine that has not failed, the least that it can be
+    failed: Bools
+    age: Ints
+    history: Ints
+    engine: Ints  # index of the run
+    real: Bools  # whether the run is as it was recorded, and not a disturbed copy
+    weight: Floats  # the share of all cycles that the sample stands for
 
     def __len__(self) -> int:
         return len(self.rul)
 
-    def __getitem__(self, rows: Ints | slice) -> "Samples":
+    def __getitem__(self, rows: Ints | Bools | slice) -> "Samples":
         return Samples(*(array[rows] for array in vars(self).values()))
 
 
@@ -46,63 +53,70 @@ class Mix:
 
 
 def sample(manifest: Manifest, runs: Sequence[Run], mix: Mix, most: int, rng: Generator) -> Samples:
-    """Sample the runs as they are and their disturbed copies: about `most` cycles of each kind.
+    """Sample the runs and their disturbed copies: about `most` cycles of each kind."""
+    sensors, cycles = manifest.sensor_columns, sum(len(run.ages) for run in runs)
 
-    Every engine weighs the same, however long it lived.
-    """
-    sensors = manifest.sensor_columns
-
-    def copies(count: int) -> list[Run]:
-        return [stretch(run, rng) if mix.stretched_copies else run for run in list(runs) * count]
+    def copies(count: int) -> list[tuple[int, Run]]:
+        """A large fleet needs fewer copies, since it has variety of its own."""
+        each = list(enumerate(runs)) * min(count, math.ceil(_MOST_FOLLOWED / cycles))
+        return [(i, stretch(run, rng)) for i, run in each] if mix.stretched_copies else each
 
     partial = [
-        cut(run, sensors, rng) for cut in (join_late, outage) for run in copies(mix.partial_copies)
+        (i, cut(damage(run, sensors, rng) if rng.random() < 0.3 else run, sensors, rng))
+        for cut in (join_at_any_age, outage)
+        for i, run in copies(mix.partial_copies)
     ]
-    partial = [damage(run, sensors, rng) if rng.random() < 0.3 else run for run in partial]
-    damaged = [damage(run, sensors, rng) for run in copies(mix.damaged_copies)]
+    damaged = [(i, damage(run, sensors, rng)) for i, run in copies(mix.damaged_copies)]
+    whole_weight = 1 - mix.partial_weight - mix.damaged_weight
     kinds = [
-        (copies(mix.stretched_copies or 1), 1 - mix.partial_weight - mix.damaged_weight),
-        (partial, mix.partial_weight),
-        (damaged, mix.damaged_weight),
+        (copies(mix.stretched_copies or 1), whole_weight, not mix.stretched_copies),
+        (partial, mix.partial_weight, False),
+        (damaged, mix.damaged_weight, False),
     ]
     parts = [
         part
-        for kind, weight in kinds
+        for kind, weight, real in kinds
         if kind
-        for part in _follow(manifest, kind, len(runs), most, weight, rng)
+        for part in _follow(manifest, kind, most, weight, real, rng)
     ]
     return Samples(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def _follow(
     manifest: Manifest,
-    copies: Sequence[Run],
-    engines: int,
+    numbered: Sequence[tuple[int, Run]],
     most: int,
     weight: float,
+    real: bool,
     rng: Generator,
 ) -> list[Samples]:
+    engines, copies = zip(*numbered, strict=True)
     copy, ages, readings = concatenate(copies)
     judged = np.ones(len(ages), bool)
     judged[list(screen(manifest, readings))] = False
     copy, ages, readings = copy[judged], ages[judged], readings[judged]
 
-    engine = copy % engines
-    wanted = rng.random(len(ages)) < most / len(ages)
-    weights = weight / engines / np.bincount(engine[wanted], minlength=engines).clip(1)
-    rul = np.minimum(np.array([run.failure for run in copies])[copy] - ages, manifest.cap)
-    tracker = StateTracker(manifest)
-    lives = tracker.unpack([NEW_STATE] * len(copies))
+    end = np.array([run.end for run in copies])[copy]
+    failed = np.array([run.failed for run in copies])[copy]
+    near_failure = failed & (end - ages < manifest.cap)
+    boost = max(1.0, _LEAST_NEAR_FAILURE / max(float(near_failure.mean()), 1e-9))
+    chance = np.minimum(most / len(ages) * np.where(near_failure, boost, 1), 1)
+    wanted = rng.random(len(ages)) < chance
+
+    tracker, engine = StateTracker(manifest), np.array(engines)[copy]
+    states = tracker.unpack([NEW_STATE] * len(copies))
     return [
         Samples(
             window=after["window"].copy(),
-            summary=features.summarise(manifest, after),
+            summary=summarise(manifest, after),
             # While the sensors are out, the features are those of the last cycle that was used.
-            rul=np.minimum(rul[rows] + after["age"] - after["used_age"], manifest.cap),
-            age=ages[rows],
-            history=features.history(manifest, after),
+            rul=end[rows] - after["used_age"],
+            failed=failed[rows],
+            age=after["used_age"].copy(),
+            history=history(manifest, after),
             engine=engine[rows],
-            weight=weights[engine[rows]],
+            real=np.full(len(rows), real),
+            weight=weight / len(ages) / chance[rows],
         )
-        for rows, after in tracker.follow(lives, copy, ages, readings, wanted)
+        for rows, after in tracker.follow(states, copy, ages, readings, wanted)
     ]

@@ -1,14 +1,31 @@
 """Learns the operating conditions, and what each sensor normally reads in them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Scaling
+from rulwatch_models.features.screening import compress
 
 _SMALLEST_CONDITION = 30  # cycles
 _WORTH_A_SPLIT = 0.1  # the share of the sensors' variance that a setting must explain
-_NEIGHBOURHOOD = 0.04  # of the cap, to each side of a cycle
 _FAINTEST_WEAR = 1e-3  # of the strongest indicator's variance
+_LONG_TAIL = 3  # knees from the median, which is six deviations of a normal distribution
+_ROOM_FOR_WEAR = 2.0  # times the range seen in training
+_NEVER = 1e18
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """The cycles that have every reading, sorted by engine and then by age."""
+
+    settings: Floats  # (cycles, settings)
+    sensors: Floats  # (cycles, sensors)
+    engines: Ints  # (cycles,)
+    cycles_to_failure: Floats  # (cycles,) infinite if the engine did not fail
+    neighbourhood: int  # the rows to each side of a cycle that share its wear
+    often_missing: int  # how many sensors the other cycles commonly lack
 
 
 def find_conditions(settings: Floats, sensors: Floats) -> list[Ints]:
@@ -34,32 +51,75 @@ def varying(sensors: Floats, conditions: list[Ints]) -> Bools:
     return np.asarray(np.all([np.ptp(sensors[rows], axis=0) > 0 for rows in conditions], axis=0))
 
 
-def fit_scaling(
-    settings: Floats, sensors: Floats, conditions: list[Ints], engines: Ints, cap: int
-) -> Scaling:
-    """Describe complete cycles, which are sorted by engine and then by age."""
-    mean = np.array([sensors[rows].mean(axis=0) for rows in conditions])
-    std = np.array([sensors[rows].std(axis=0) for rows in conditions])
-    standard = np.empty_like(sensors)
+def fit_knees(sensors: Floats, conditions: list[Ints]) -> tuple[Floats, Floats]:
+    """Each sensor's median, and its knee if it has a long tail: both (conditions, sensors)."""
+    medians, knees = np.zeros((2, len(conditions), sensors.shape[1]))
+    long_tail = np.zeros(sensors.shape[1], bool)
     for condition, rows in enumerate(conditions):
-        standard[rows] = (sensors[rows] - mean[condition]) / std[condition]
+        medians[condition] = np.median(sensors[rows], axis=0)
+        for sensor, distances in enumerate(np.abs(sensors[rows] - medians[condition]).T):
+            # A counter that is mostly at rest has no typical distance, so its small moves serve.
+            moves = distances[distances > 0]
+            knees[condition, sensor] = 3 * np.median(distances) or np.quantile(moves, 0.25)
+            far = np.quantile(moves, 0.99)
+            long_tail[sensor] |= far > _LONG_TAIL * knees[condition, sensor]
+    return medians, knees * long_tail
+
+
+def fit_scaling(recorded: Recorded, conditions: list[Ints], cap: int, *, robust: bool) -> Scaling:
+    """Describe the cycles. If not `robust`, sensors are left as linear as the papers have them."""
+    settings, engines = recorded.settings, recorded.engines
+    median, knee = fit_knees(recorded.sensors, conditions)
+    knee = knee * robust
+    mean, std = np.empty_like(median), np.empty_like(median)
+    standard = np.empty_like(recorded.sensors)
+    for condition, rows in enumerate(conditions):
+        sensors = compress(recorded.sensors[rows], median[condition], knee[condition])
+        mean[condition], std[condition] = sensors.mean(axis=0), sensors.std(axis=0)
+        standard[rows] = (sensors - mean[condition]) / std[condition]
 
     follows = np.diff(engines) == 0  # whether a row is of the same engine as the one before
     moves = np.abs(np.diff(standard, axis=0))[follows]
-    repeated = (np.diff(sensors, axis=0) == 0) & follows[:, None]
+    repeated = (np.diff(recorded.sensors, axis=0) == 0) & follows[:, None]
+    # A counter stands still for most of the time, and then leaps. Neither is a fault.
+    counter = repeated[follows].mean(axis=0) > 0.5
+    stuck_after = np.array([max(5, 1.5 * _longest_run(column)) for column in repeated.T])
     covariance = np.array([standard[rows].T @ standard[rows] / len(rows) for rows in conditions])
+    low, high = standard.min(axis=0), standard.max(axis=0)
+    room_below, room_above = (
+        (high - low) * _room(side * standard, recorded, counter, cap) for side in (-1, 1)
+    )
     return Scaling(
         condition_low=np.array([settings[rows].min(axis=0) for rows in conditions]),
         condition_high=np.array([settings[rows].max(axis=0) for rows in conditions]),
+        median=median,
+        knee=knee,
         mean=mean,
         std=std,
-        low=standard.min(axis=0),
-        high=standard.max(axis=0),
-        jump=1.5 * np.quantile(moves, 0.999, axis=0),
-        stuck_after=np.array([max(5, 1.5 * _longest_run(column)) for column in repeated.T]),
-        precision=np.linalg.inv(covariance + 1e-3 * np.eye(sensors.shape[1])),
-        wear=_fit_wear(standard, conditions, engines, reach=max(1, round(_NEIGHBOURHOOD * cap))),
+        low=low,
+        high=high,
+        wild_below=low - room_below,
+        wild_above=high + room_above,
+        clips=True,
+        jump=np.where(counter, _NEVER, 1.5 * np.quantile(moves, 0.999, axis=0)),
+        stuck_after=np.where(counter, _NEVER, stuck_after),
+        spare_sensors=min(len(low) - 1, max(1, len(low) // 4, recorded.often_missing)),
+        precision=np.linalg.inv(covariance + 1e-3 * np.eye(len(low))),
+        wear=_fit_wear(standard, conditions, engines, reach=recorded.neighbourhood),
     )
+
+
+def _room(standard: Floats, recorded: Recorded, counter: Bools, cap: int) -> Floats:
+    """How far above the range seen a reading is still believed, in ranges: (sensors,).
+
+    The next engine may wear further than any before it, so there is more room on a side that
+    engines reach as they fail. Few engines show little of what is possible, and leave more too.
+    """
+    near_failure = recorded.cycles_to_failure < cap / 2
+    extreme = standard >= np.quantile(standard, 0.995, axis=0)
+    wears_this_way = near_failure @ (extreme / extreme.sum(axis=0)) > 1.5 * near_failure.mean()
+    usual = max(0.5, 5 / len(np.unique(recorded.engines)))
+    return np.where(wears_this_way | counter, max(_ROOM_FOR_WEAR, usual), usual)
 
 
 def _fit_wear(standard: Floats, conditions: list[Ints], engines: Ints, reach: int) -> Floats:

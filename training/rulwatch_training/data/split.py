@@ -1,43 +1,64 @@
-"""Shares engines out among fitting, validation and calibration. No engine is in two."""
+"""Shares engines out, so that each prediction that is judged is of an engine not fitted on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from rulwatch_models.arrays import Ints
 from rulwatch_models.errors import DataError
-from rulwatch_training.calibrate.intervals import CONFIDENCES, engines_needed
 from rulwatch_training.data.runs import Run
 from rulwatch_training.recipes import Recipe
 
+FOLDS = 5
+FEWEST_FAILURES = 3
 _MOST_CALIBRATING = 100  # beyond this, an engine does more good in fitting
-_FEWEST_FITTING = 3
+
+
+def check_failures(runs: Sequence[Run]) -> None:
+    failures = sum(run.failed for run in runs)
+    if failures < FEWEST_FAILURES:
+        raise DataError(
+            f"training needs at least {FEWEST_FAILURES} engines that failed, and {failures} of"
+            f" these {len(runs):,} did: add engines, or check the status column"
+        )
+
+
+def assign_folds(runs: Sequence[Run], seed: int) -> Ints:
+    """Each engine's fold, (engines,). Failures are dealt out evenly, and every fold gets one."""
+    survived = np.array([not run.failed for run in runs])
+    order = np.lexsort((np.random.default_rng(seed).random(len(runs)), survived))
+    folds = np.empty(len(runs), np.int64)
+    folds[order] = np.arange(len(runs)) % min(FOLDS, int((~survived).sum()))
+    return folds
 
 
 @dataclass(frozen=True)
 class Split:
-    """Run-to-failure engines, by their use."""
+    """Engines by their use, for networks that are too slow to fit once for each fold."""
 
     fitting: list[Run]
     validation: list[Run]
     calibration: list[Run]
 
 
-def split_engines(runs: Sequence[Run], recipe: Recipe, confidence: float, seed: int) -> Split:
-    """Set aside enough engines to calibrate for `confidence`, and fit on the rest."""
-    if confidence not in CONFIDENCES:
-        raise DataError(f"confidence must be one of {', '.join(map(str, CONFIDENCES))}")
-    needed = engines_needed(confidence)
-    calibrating = max(needed, min(round(recipe.calibration_share * len(runs)), _MOST_CALIBRATING))
-    validating = int(np.ceil(recipe.validation_share * len(runs)))
-    fitting = len(runs) - calibrating - validating
-    if fitting < _FEWEST_FITTING:
-        least = int(np.ceil((needed + _FEWEST_FITTING) / (1 - recipe.validation_share)))
-        raise DataError(
-            f"confidence {confidence:g} needs at least {least} engines that ran to failure"
-            f" ({needed} of them to calibrate), and there are {len(runs)}:"
-            " add engines, or ask for a lower --confidence"
-        )
+def split_engines(runs: Sequence[Run], recipe: Recipe, seed: int) -> Split:
+    """Set some engines aside. Failures and survivors are each shared out in the same proportion."""
     if recipe.shuffle:
         runs = [runs[index] for index in np.random.default_rng(seed).permutation(len(runs))]
-    return Split(list(runs[:fitting]), list(runs[fitting:-calibrating]), list(runs[-calibrating:]))
+    failed, survivors = ([run for run in runs if run.failed == fate] for fate in (True, False))
+    calibrating = min(round(recipe.calibration_share * len(failed)), _MOST_CALIBRATING)
+    calibrating = max(calibrating, FEWEST_FAILURES)
+    validating = int(np.ceil(recipe.validation_share * len(failed)))
+    fitting = len(failed) - calibrating - validating
+    if fitting < FEWEST_FAILURES:
+        raise DataError(
+            f"this recipe sets engines aside, and {len(failed)} failures are too few for that:"
+            " add engines, or train afresh with --recipe default or lite"
+        )
+    kept = round(len(survivors) * (1 - calibrating / len(failed)))
+    return Split(
+        failed[:fitting] + survivors[:kept],
+        failed[fitting:-calibrating],
+        failed[-calibrating:] + survivors[kept:],
+    )

@@ -13,9 +13,9 @@ from rulwatch_models.bundles.bundle import WEIGHTS, Bundle
 from rulwatch_models.bundles.manifest import FUSED
 from rulwatch_models.files.reading import read_table, read_truth
 from rulwatch_models.inference.draws import load_weights
-from rulwatch_models.inference.intervals import Intervals
 from rulwatch_models.inference.monte_carlo import MonteCarlo
 from rulwatch_models.inference.onnx_backend import OnnxBackend
+from rulwatch_models.inference.timescale import to_cycles
 from rulwatch_training.data.runs import runs_of
 from rulwatch_training.data.samples import Mix, sample
 from rulwatch_training.fit.loop import Progress, TrainingError
@@ -111,8 +111,6 @@ def markdown(results: Sequence[tuple[Claim, dict[str, float]]]) -> str:
             row["Raw width"] = cell(ours["raw_width"], claim.width, ".1f")
             if not first:
                 row["Raw width / cap"] = f"{ours['raw_width'] / cap:.3f}"
-            row["Calibrated coverage"] = f"{ours['coverage']:.1%}"
-            row["Calibrated width"] = f"{ours['width']:.1f}"
         rows.append(row)
     heads = list(dict.fromkeys(head for row in rows for head in row))
     lines = [heads, ["---"] * len(heads), *([row.get(head, "") for head in heads] for row in rows)]
@@ -130,20 +128,13 @@ def _score(bundle: Bundle, claim: Claim, data: Path) -> dict[str, float]:
     scored = last if claim in FIRST_PAPER else samples.age >= manifest.window
     samples, last = samples[np.flatnonzero(scored)], last[scored]
 
-    weights, backend = load_weights(bundle.files[WEIGHTS]), OnnxBackend(bundle)
-    plain, served = (
-        MonteCarlo(manifest, weights, backend, passes).estimate(samples.window, samples.summary)[
-            FUSED
-        ]
-        for passes in (PASSES, None)
-    )
-    reach = NormalDist().inv_cdf((1 + confidence) / 2) * plain.spread
-    _, lower, upper = Intervals(manifest, confidence).around(served, samples.history).T
+    passes = MonteCarlo(manifest, load_weights(bundle.files[WEIGHTS]), OnnxBackend(bundle), PASSES)
+    plain = passes.estimate(samples.window, samples.summary)[FUSED]
+    rul, truth = to_cycles(manifest, plain.centre), np.minimum(samples.rul, manifest.cap)
+    reach = NormalDist().inv_cdf((1 + confidence) / 2) * manifest.cap * plain.spread
     return {
-        "rmse": metrics.rmse(plain.mean, samples.rul),
-        "score": metrics.nasa_score(plain.mean[last], samples.rul[last]),
-        "raw_coverage": metrics.coverage(plain.mean - reach, plain.mean + reach, samples.rul),
+        "rmse": metrics.rmse(rul, truth),
+        "score": metrics.nasa_score(rul[last], truth[last]),
+        "raw_coverage": metrics.coverage(rul - reach, rul + reach, truth),
         "raw_width": float(2 * reach.mean()),
-        "coverage": metrics.coverage(lower, upper, samples.rul),
-        "width": float((upper - lower).mean()),
     }

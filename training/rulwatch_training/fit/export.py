@@ -50,7 +50,7 @@ def export_graphs(
                 " try another version of torch or onnxscript"
             )
         if output.shape[1] > 1 and not np.ptp(output[0], axis=0).any():
-            raise TrainingError(f"the passes of {name} do not spread: try another --seed")
+            raise TrainingError(f"the passes of {name} do not spread: its variances have collapsed")
     return graphs
 
 

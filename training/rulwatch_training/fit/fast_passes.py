@@ -1,6 +1,6 @@
-"""Chooses the few passes that a bundle makes by default, to agree with many plain ones.
+"""Chooses the fast passes that a bundle makes by default, to agree with many plain ones.
 
-Plain passes redraw every weight, so each one costs the whole network. The fast passes run the
+A plain pass redraws every weight, so each one costs the whole network. The fast passes run the
 large layers once, at their means, and redraw only the small layers after them. Of several seeds the
 one that best matches plain passes is kept, and one gain makes up for the spread that is left out.
 """
@@ -10,23 +10,25 @@ import numpy as np
 from rulwatch_models.bundles.manifest import Manifest, ModelSpec
 from rulwatch_models.inference.draws import Weights
 from rulwatch_models.inference.monte_carlo import Estimate, MonteCarlo
+from rulwatch_models.inference.timescale import to_cycles
 from rulwatch_models.inference.torch_backend import TorchBackend
 from rulwatch_training.data.samples import Samples
 
-WINDOWS = 64
-_FAST_PASSES = 10  # even, for opposite pairs, and a multiple of five, for a dropout of 0.2
-_PLAIN_PASSES = 200
-_SEEDS = 40
+PROBES = 64
+_COUNTS = (10, 20, 40)  # even, for opposite pairs, and multiples of five, for a dropout of 0.2
+_CLOSE_ENOUGH = 0.002  # of the cap, RMS: a quarter of a cycle in 125
+_PLAIN_PASSES = 400
+_SEEDS = 16
 _LARGEST_SAMPLED = 4096  # weights in a layer
 
 
 def choose_fast_passes(
-    manifest: Manifest, model: ModelSpec, weights: Weights, samples: Samples
+    manifest: Manifest, model: ModelSpec, weights: Weights, probes: Samples, effort: float
 ) -> ModelSpec:
-    """Fill in the fast passes of `model`, judging by `samples` of the fitting engines."""
+    """Fill in the fast passes of `model`: the fewest that are close enough on `probes`."""
     if not weights.random:
         return model
-    model = model.model_copy(update={"sampled": _cheap_sites(weights), "passes": _FAST_PASSES})
+    model = model.model_copy(update={"sampled": _cheap_sites(weights), "passes": _COUNTS[0]})
     backend = TorchBackend(
         manifest.model_copy(update={"models": {"": model}}), {"": weights}, "cpu"
     )
@@ -34,19 +36,28 @@ def choose_fast_passes(
     def estimate(candidate: ModelSpec, passes: int | None = None) -> Estimate:
         alone = manifest.model_copy(update={"models": {"": candidate}})
         monte_carlo = MonteCarlo(alone, {"": weights}, backend, passes)
-        return monte_carlo.estimate(samples.window, samples.summary)[""]
+        return monte_carlo.estimate(probes.window, probes.summary)[""]
 
-    plain = estimate(model, _PLAIN_PASSES)
-    scored = []
-    for seed in range(_SEEDS):
-        fast = estimate(model.model_copy(update={"seed": seed}))
+    def bounds(one: Estimate, gain: float = 1.0) -> np.ndarray:
+        """A bound lies about two scales from the centre."""
+        reach = 2 * np.hypot(gain * one.spread, one.noise)
+        return to_cycles(manifest, one.centre + np.outer([-1, 0, 1], reach))
+
+    def scored(candidate: ModelSpec) -> tuple[float, ModelSpec]:
+        fast = estimate(candidate)
         gain = float(np.linalg.norm(plain.spread) / (np.linalg.norm(fast.spread) + 1e-12))
-        scale = np.hypot(gain * fast.spread, fast.noise)
-        # A bound lies about two scales from the mean.
-        error = np.mean((fast.mean - plain.mean) ** 2 + (2 * (scale - plain.scale)) ** 2)
-        scored.append((error, seed, gain))
-    _, seed, gain = min(scored)
-    return model.model_copy(update={"seed": seed, "spread_gain": gain})
+        error = float(np.sqrt(np.mean((bounds(fast, gain) - bounds(plain)) ** 2)))
+        return error, candidate.model_copy(update={"spread_gain": gain})
+
+    share = min(effort, 1)
+    plain = estimate(model, max(round(share * _PLAIN_PASSES), 10))
+    for passes in _COUNTS:
+        seeds = range(max(round(share * _SEEDS), 1))
+        tried = [scored(model.model_copy(update={"seed": s, "passes": passes})) for s in seeds]
+        error, best = min(tried, key=lambda pair: pair[0])
+        if error <= _CLOSE_ENOUGH * manifest.cap:
+            break
+    return best
 
 
 def _cheap_sites(weights: Weights) -> tuple[str, ...]:

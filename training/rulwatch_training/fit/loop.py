@@ -11,18 +11,17 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from rulwatch_models.arrays import Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest
 from rulwatch_models.errors import RulwatchError
-from rulwatch_models.features.summary import summary_size, wear_columns
 from rulwatch_training.data.samples import Samples
 from rulwatch_training.recipes import Stage
 
 # Told the stage's name, the steps done and the steps in all.
 Progress = Callable[[str, int, int], None]
 
-# Noise on the inputs stops a network from recognising its training engines. A baseline gives an
-# engine away most, and few engines need more noise than many: these are for a hundred.
-_WINDOW_NOISE, _BASELINE_NOISE, _WEAR_NOISE = 0.5, 0.3, 0.05
+_USUAL_FAILURES = 60  # with more, a stage takes more steps: twice as many for four times these
+_MOST_GROWTH = 4
 
 
 class TrainingError(RulwatchError):
@@ -30,25 +29,48 @@ class TrainingError(RulwatchError):
 
 
 @dataclass(frozen=True)
+class Lesson:
+    """Samples, with what a network should answer for each."""
+
+    samples: Samples
+    targets: Floats  # (samples, ...) as the loss wants them
+    # If given, (groups, samples): a batch is then a stack of batches, one drawn by each row.
+    chances: Floats | None = None
+
+
+@dataclass(frozen=True)
 class Batch:
-    """Samples on the training device. RUL is a share of the cap."""
+    """Part of a lesson, on the training device."""
 
     window: Tensor
     summary: Tensor
-    rul: Tensor
+    target: Tensor
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """Where and how hard to train. Each finished stage is kept in `checkpoints`."""
+
+    checkpoints: Path
+    device: str = "cpu"
+    effort: float = 1.0
+    progress: Progress = lambda *_: None
 
 
 @dataclass(frozen=True)
 class Fitter:
-    """Fits modules to one set of samples, and keeps each finished stage in `checkpoints`."""
+    """Fits modules to one lesson."""
 
     manifest: Manifest
-    samples: Samples
-    validation: Samples | None
-    checkpoints: Path
-    device: str
-    effort: float
-    progress: Progress
+    workshop: Workshop
+    lesson: Lesson
+    validation: Lesson | None = None  # if given, the epoch that does best on it is kept
+
+    @property
+    def failures(self) -> int:
+        """How many engines of the lesson failed, which is how much it has to teach."""
+        samples = self.lesson.samples
+        return len(np.unique(samples.engine[samples.failed]))
 
     def seed(self, name: str) -> int:
         """Seed torch for the named step, so that it is the same whatever ran before it."""
@@ -56,10 +78,10 @@ class Fitter:
         torch.manual_seed(seed)
         return seed
 
-    def rows(self, stage: Stage) -> np.ndarray:
+    def rows(self, stage: Stage) -> Ints:
         """The samples of the engines that `stage` may see."""
-        engine = self.samples.engine
-        first, last = (share * self._engines() for share in stage.engines)
+        engine = self.lesson.samples.engine
+        first, last = (share * (int(engine.max()) + 1) for share in stage.engines)
         return np.flatnonzero((math.floor(first) <= engine) & (engine < math.ceil(last)))
 
     def fit(
@@ -71,35 +93,43 @@ class Fitter:
         loss: Callable[[Batch], Tensor],
     ) -> None:
         """Minimise `loss` over those `parameters` of `module`, unless that was done before."""
-        rng = np.random.default_rng(self.seed(name))
-        rounds = self._rounds(stage, rng)
-        steps = sum(map(len, rounds))
+        steps, rounds = self._rounds(stage, np.random.default_rng(self.seed(name)))
         # A checkpoint is named for all that decides it, so a stale one is never picked up.
         start = safetensors.torch.save(_state(module))
         key = _digest(name, stage, steps, self.manifest.model_dump_json(exclude=_LABELS), start)
-        checkpoint = self.checkpoints / f"{key[:16]}.safetensors"
+        checkpoint = self.workshop.checkpoints / f"{key[:16]}.safetensors"
         if not checkpoint.exists():
             module.requires_grad_(False)
             learnt = [parameter.requires_grad_() for parameter in parameters]
-            best = self._optimise(name, stage, module, learnt, loss, rounds)
+            best = self._optimise(name, stage, module, learnt, loss, steps, rounds)
             if not all(tensor.isfinite().all() for tensor in best.values()):
-                raise TrainingError(f"{name} diverged: check the data, or try another --seed")
-            self.checkpoints.mkdir(parents=True, exist_ok=True)
+                raise TrainingError(f"{name} diverged: look for impossible readings in the data")
+            checkpoint.parent.mkdir(parents=True, exist_ok=True)
             checkpoint.with_suffix(".part").write_bytes(safetensors.torch.save(best))
             checkpoint.with_suffix(".part").replace(checkpoint)
         module.load_state_dict(safetensors.torch.load_file(checkpoint))
-        self.progress(name, steps, steps)
+        self.workshop.progress(name, steps, steps)
 
-    def _rounds(self, stage: Stage, rng: np.random.Generator) -> list[list[np.ndarray]]:
-        """The rows of each batch, in rounds: an epoch, or all of a stage counted in steps."""
-        rows = self.rows(stage)
+    def _rounds(self, stage: Stage, rng: np.random.Generator) -> tuple[int, list[Iterable[Ints]]]:
+        """The number of steps, and each batch's rows in rounds: an epoch, or else all the steps."""
+        rows, effort = self.rows(stage), self.workshop.effort
         if stage.epochs:
             cuts = range(stage.batch, len(rows), stage.batch)
-            epochs = math.ceil(stage.epochs * self.effort)
-            return [np.split(rng.permutation(rows), cuts) for _ in range(epochs)]
-        steps = math.ceil(stage.steps * self.effort * math.sqrt(max(self._engines() / 100, 1)))
-        chance = self.samples.weight[rows] / self.samples.weight[rows].sum()
-        return [list(rng.choice(rows, (max(steps, 10), stage.batch), p=chance))]
+            epochs = math.ceil(stage.epochs * effort)
+            return epochs * (len(cuts) + 1), [
+                np.split(rng.permutation(rows), cuts) for _ in range(epochs)
+            ]
+        growth = np.clip(math.sqrt(self.failures / _USUAL_FAILURES), 1, _MOST_GROWTH)
+        steps = max(math.ceil(stage.steps * effort * growth), 10)
+        chances = self.lesson.samples.weight if self.lesson.chances is None else self.lesson.chances
+        totals = np.atleast_2d(chances)[:, rows].cumsum(axis=1)
+
+        def batches() -> Iterator[Ints]:
+            for _ in range(steps):
+                drawn = [row.searchsorted(row[-1] * rng.random(stage.batch)) for row in totals]
+                yield rows[np.reshape(drawn, (*chances.shape[:-1], stage.batch))]
+
+        return steps, [batches()]
 
     def _optimise(
         self,
@@ -108,10 +138,10 @@ class Fitter:
         module: nn.Module,
         parameters: list[Tensor],
         loss: Callable[[Batch], Tensor],
-        rounds: list[list[np.ndarray]],
+        steps: int,
+        rounds: list[Iterable[Ints]],
     ) -> dict[str, Tensor]:
         """Return the state after the last round or, given validation engines, the best."""
-        steps, done = sum(map(len, rounds)), 0
         decay = stage.decay if stage.one_cycle else 0
         optimiser = torch.optim.AdamW(parameters, stage.rate, weight_decay=decay, fused=True)
         schedule = (
@@ -119,17 +149,19 @@ class Fitter:
             if stage.one_cycle
             else None
         )
-        best, least = _state(module), math.inf
+        best, least, done = _state(module), math.inf, 0
         for batches in rounds:
             module.train()
-            for batch in self._batches(self.samples, batches, noisy=stage.one_cycle):
+            for rows in batches:
                 optimiser.zero_grad()
-                torch.autograd.backward(loss(batch))
+                torch.autograd.backward(loss(self._batch(self.lesson, rows)))
+                if stage.largest_gradient:
+                    nn.utils.clip_grad_norm_(parameters, stage.largest_gradient)
                 optimiser.step()
                 if schedule:
                     schedule.step()
                 done += 1
-                self.progress(name, done, steps)
+                self.workshop.progress(name, done, steps)
             module.eval()
             error = self._validate(loss)
             if error <= least:
@@ -139,31 +171,17 @@ class Fitter:
     def _validate(self, loss: Callable[[Batch], Tensor]) -> float:
         if self.validation is None:
             return 0.0
-        rows = np.array_split(
-            np.arange(len(self.validation)), math.ceil(len(self.validation) / 256)
-        )
+        count = len(self.validation.samples)
+        parts = np.array_split(np.arange(count), math.ceil(count / 256))
         with torch.no_grad():
-            return sum(float(loss(batch)) for batch in self._batches(self.validation, rows))
+            return sum(float(loss(self._batch(self.validation, rows))) for rows in parts)
 
-    def _batches(
-        self, samples: Samples, batches: list[np.ndarray], noisy: bool = False
-    ) -> Iterator[Batch]:
-        noise = torch.zeros(summary_size(self.manifest), device=self.device)
-        noise[: wear_columns(self.manifest)] = _WEAR_NOISE
-        noise[: self.manifest.scaling.wear.shape[2]] = _BASELINE_NOISE
-        noise *= min(150 / self._engines(), 1)
-        for rows in batches:
-            window, summary, rul = (
-                torch.as_tensor(array[rows], dtype=torch.float32, device=self.device)
-                for array in (samples.window, samples.summary, samples.rul)
-            )
-            if noisy:
-                window += _WINDOW_NOISE * torch.randn_like(window)
-                summary += noise * torch.randn_like(summary)
-            yield Batch(window, summary, rul / self.manifest.cap)
-
-    def _engines(self) -> int:
-        return int(self.samples.engine.max()) + 1
+    def _batch(self, lesson: Lesson, rows: Ints) -> Batch:
+        arrays = lesson.samples.window, lesson.samples.summary, lesson.targets
+        device = self.workshop.device
+        return Batch(
+            *(torch.as_tensor(a[rows], dtype=torch.float32, device=device) for a in arrays)
+        )
 
 
 _LABELS: dict[str, bool | set[str]] = {"name": True, "provenance": {"recipe"}}

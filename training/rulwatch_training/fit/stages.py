@@ -10,24 +10,28 @@ from torch.func import functional_call
 
 from rulwatch_models.inference.draws import Weights
 from rulwatch_models.networks import build
-from rulwatch_models.networks.ensembles import AttentionEnsemble, Committee
+from rulwatch_models.networks.ensembles import AttentionEnsemble, SeparateMembers
 from rulwatch_models.networks.layers import Dense, Dropout
 from rulwatch_models.networks.regressor import Regressor
 from rulwatch_models.networks.trunks import AutoEncoders
 from rulwatch_training.fit.bayesian import Bayesian, gaussian_draws
 from rulwatch_training.fit.loop import Batch, Fitter
+from rulwatch_training.fit.teaching import imitation_error
 from rulwatch_training.recipes import Plan, Posterior, Stage
 
 Sigma = dict[str, Tensor]
 
 # The noise scale's loss is kept small, so that it takes little of the network from the RUL.
 _NOISE_LOSS = 1e-3
+# Neighbouring cycles tell much the same, so a failed engine counts as only so many observations.
+# This is what makes the variances of a small fleet's weights wider than those of a large one's.
+_OBSERVATIONS_IN_A_LIFE = 300
 
 
 def fit_model(fitter: Fitter, plan: Plan, life_summary: bool, start: Weights | None) -> Weights:
     """Fit a new network or, given `start`, one that begins from those weights."""
     fitter.seed(plan.architecture)
-    network = build(fitter.manifest, plan.architecture, life_summary).to(fitter.device)
+    network = build(fitter.manifest, plan.architecture, life_summary).to(fitter.workshop.device)
     members = _members(network, plan.architecture)
     for name, member in members.values():
         _initialise(fitter, name, member)
@@ -58,7 +62,7 @@ def _members(network: nn.Module, architecture: str) -> dict[str, tuple[str, Regr
     """The networks that are fitted on their own, each with a name, by their weights' prefix."""
     if isinstance(network, Regressor):
         return {"": (architecture, network)}
-    members = cast(AttentionEnsemble | Committee, network).members.named_children()
+    members = cast(AttentionEnsemble | SeparateMembers, network).members.named_children()
     return {
         f"members.{key}.": (
             f"{architecture} {key}" if key.isdigit() else key,
@@ -74,22 +78,17 @@ def _initialise(fitter: Fitter, name: str, member: Regressor) -> None:
     for layer in member.modules():
         if isinstance(layer, nn.Linear | nn.Conv1d | nn.RNNBase):
             layer.reset_parameters()
-    if member.life and member.join:
-        # The trunk then adds nothing at first, and what the life summary taught is kept.
-        for parameter in member.join.parameters():
-            nn.init.zeros_(parameter)
 
 
 def _fit_member(fitter: Fitter, plan: Plan, name: str, member: Regressor) -> Sigma:
     def error(batch: Batch) -> Tensor:
-        return _squared_error(member(batch.window, batch.summary), batch)
+        output = member(batch.window, batch.summary)
+        if fitter.manifest.output == "survival":
+            return imitation_error(output, batch.target)
+        return (output[0] - batch.target).square().mean() + _NOISE_LOSS * _noise_error(
+            output, batch
+        )
 
-    def error_of_life(batch: Batch) -> Tensor:
-        return _squared_error(member(None, batch.summary), batch)
-
-    if plan.life:
-        beside = [p for site, p in member.named_parameters() if not site.startswith("trunk.")]
-        fitter.fit(f"{name}: life summary", plan.life, member, beside, error_of_life)
     if plan.autoencode and isinstance(member.trunk, AutoEncoders):
         for depth in range(2):
             _autoencode(fitter, plan.autoencode, member, member.trunk, depth)
@@ -112,7 +111,9 @@ def _autoencode(
     layers = list(trunk.layers)[: 2 * depth + 2]
     below, encoder = nn.Sequential(*layers[:-2]), nn.Sequential(*layers[-2:])
     dense = cast(Dense, encoder[0])
-    pair = nn.Sequential(encoder, Dense(dense.out_features, dense.in_features).to(fitter.device))
+    pair = nn.Sequential(
+        encoder, Dense(dense.out_features, dense.in_features).to(fitter.workshop.device)
+    )
 
     def error(batch: Batch) -> Tensor:
         with torch.no_grad():
@@ -148,24 +149,23 @@ def _fit_posterior(
     means: list[nn.Parameter],
     fixed: Sigma,
 ) -> Sigma:
-    """Minimise RMSE in cycles plus KL per sample, over the variances and the given `means`."""
-    samples = len(fitter.rows(stage))
+    """Minimise the error plus the KL term for each observation, over the variances and `means`."""
+    taught = fitter.manifest.output == "survival"
+    observations = _OBSERVATIONS_IN_A_LIFE * fitter.failures if taught else len(fitter.rows(stage))
 
     def loss(batch: Batch) -> Tensor:
         draws = gaussian_draws(bayesian.network, fixed | bayesian.sigma())
         output = functional_call(bayesian.network, draws, (batch.window, batch.summary))
-        rmse: Tensor = fitter.manifest.cap * (output[0] - batch.rul).square().mean().sqrt()
-        return rmse + bayesian.divergence() / samples + _noise_error(output, batch)
+        if taught:
+            return imitation_error(output, batch.target) + bayesian.divergence() / observations
+        rmse: Tensor = fitter.manifest.cap * (output[0] - batch.target).square().mean().sqrt()
+        return rmse + bayesian.divergence() / observations + _noise_error(output, batch)
 
     fitter.fit(name, replace(stage, decay=0), bayesian, [*bayesian.log_widths, *means], loss)
     return {site: width.detach() for site, width in bayesian.sigma().items()}
 
 
-def _squared_error(output: Tensor, batch: Batch) -> Tensor:
-    return (output[0] - batch.rul).square().mean() + _NOISE_LOSS * _noise_error(output, batch)
-
-
 def _noise_error(output: Tensor, batch: Batch) -> Tensor:
     """The Gaussian loss of the noise scale, for errors that it cannot change."""
     variance = output[1].square() + 0.01**2
-    return ((output[0].detach() - batch.rul).square() / variance + variance.log()).mean() / 2
+    return ((output[0].detach() - batch.target).square() / variance + variance.log()).mean() / 2

@@ -1,0 +1,138 @@
+"""Completes a manifest with its calibration, its age model and its scores."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rulwatch_models.arrays import Bools, Floats, Ints
+from rulwatch_models.bundles.manifest import AGE_ONLY, FUSED, AgeModel, Calibration, Manifest
+from rulwatch_models.features.summary import History
+from rulwatch_models.inference import calibrated
+from rulwatch_models.inference.distribution import Distributions, from_quantiles
+from rulwatch_models.inference.monte_carlo import Estimate
+from rulwatch_models.inference.timescale import HALF_CYCLE, from_cycles, to_cycles
+from rulwatch_models.metrics import covered
+from rulwatch_training.calibrate import quantiles
+from rulwatch_training.calibrate.age import age_weights, fit_weibull, log_odds_within
+from rulwatch_training.calibrate.censoring import truth_weights
+from rulwatch_training.data.runs import Run
+from rulwatch_training.data.samples import Samples
+
+SENSORS_ONLY = "sensors_only"  # among the scores: the networks, before they lean on age
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Estimates of engines, each made by networks that were not fitted on that engine."""
+
+    runs: Sequence[Run]  # every engine of the training; `samples.engine` indexes these
+    folds: Ints  # (runs,) engines of one fold were left out together
+    samples: Samples
+    estimate: Estimate
+
+
+def calibrate(manifest: Manifest, unseen: Unseen, confidence: float) -> Manifest:
+    """Calibrate under the name FUSED, and score the result at `confidence`."""
+    samples, estimate, cap = unseen.samples, unseen.estimate, manifest.cap
+    bands = cap * np.array(quantiles.BAND_SHARES)
+
+    def log_odds(rul: Floats) -> Floats:
+        scores = (from_cycles(manifest, rul) - estimate.centre) / estimate.scale
+        return np.where(rul > 0, scores / quantiles.LOGISTIC_SCALE, -np.inf)
+
+    in_band = calibrated.band_weights(bands, to_cycles(manifest, estimate.centre))
+    factors = quantiles.by_history_and_band(_scores(samples, cap, log_odds), in_band)
+    calibration = Calibration(
+        levels=quantiles.LEVELS,
+        bands=bands,
+        factors={FUSED: (quantiles.LOGISTIC_SCALE * factors).round(4)},
+        highest_confidence=quantiles.HIGHEST_CONFIDENCE,
+    )
+    manifest = manifest.model_copy(update={"calibration": calibration})
+    sensors = calibrated.from_sensors(manifest, estimate, samples.history)
+
+    representative = _representative(samples)
+    age_factors, age = _by_age(unseen, representative, cap)
+    weights = truth_weights(samples.rul, samples.failed, cap, samples.weight)
+    truth, in_band = np.minimum(samples.rul, cap), calibrated.band_weights(bands, sensors.mean)
+    failures = len(np.unique(samples.engine[samples.failed]))
+    shares = np.zeros((len(History), len(bands)))
+    for history in History:
+        alike = weights * representative * (samples.history == history)
+        if alike.any():
+            shares[history] = age_weights(sensors.mean, age.mean, truth, alike, in_band, failures)
+
+    def scored(shares: Floats) -> dict[str, float]:
+        blend = sensors.blended(age, (shares[samples.history] * in_band).sum(axis=1))
+        return _figures(blend, truth, weights * samples.real, confidence)
+
+    # The shares were fitted on disturbed copies too, and the promise is about the real engines.
+    if scored(shares)["rmse"] > scored(np.ones_like(shares))["rmse"]:
+        shares = np.ones_like(shares)
+    validation = {
+        FUSED: scored(shares),
+        SENSORS_ONLY: scored(np.zeros_like(shares)),
+        AGE_ONLY: scored(np.ones_like(shares)),
+    }
+    shape, scale = fit_weibull(unseen.runs)
+    model = AgeModel(shape=shape, scale=scale, factors=age_factors.round(4), weight=shares)
+    provenance = manifest.provenance.model_copy(update={"validation": validation})
+    return manifest.model_copy(update={"age": model, "provenance": provenance})
+
+
+def _scores(
+    samples: Samples, cap: int, log_odds: Callable[[Floats], Floats], rows: Bools | None = None
+) -> quantiles.Scores:
+    """Score `samples`, given the predicted log-odds that each one's RUL is under a value."""
+    exact = samples.failed & (samples.rul < cap)
+    least = np.minimum(samples.rul + ~samples.failed, cap)  # a survivor outlived its last cycle
+    high = np.where(exact, log_odds(least + HALF_CYCLE), np.inf)
+    value = quantiles.score_within(log_odds(least - HALF_CYCLE), high, np.random.default_rng(0))
+    columns = (value, exact, samples.weight, samples.engine, samples.failed, samples.history)
+    return quantiles.Scores(*(column if rows is None else column[rows] for column in columns))
+
+
+def _representative(samples: Samples) -> Bools:
+    """The samples by which to judge age: for each history the real ones, if most failures have it.
+
+    Copies that join late have a false counter half the time, and so teach a bundle to doubt it.
+    In a fleet whose engines are all first seen in mid-life, the real counters have earned trust.
+    """
+    chosen, real_failure = samples.real.copy(), samples.real & samples.failed
+    failures = len(np.unique(samples.engine[real_failure]))
+    for history in History:
+        alike = samples.history == history
+        if 2 * len(np.unique(samples.engine[real_failure & alike])) <= failures:
+            chosen |= alike
+    return chosen
+
+
+def _by_age(unseen: Unseen, rows: Bools, cap: int) -> tuple[Floats, Distributions]:
+    """The age model's factors, and what it predicts for each sample without that engine's fold."""
+    samples, folds = unseen.samples, unseen.folds
+    fits = [
+        fit_weibull([run for run, fold in zip(unseen.runs, folds, strict=True) if fold != left_out])
+        for left_out in range(folds.max() + 1)
+    ]
+    shape, scale = np.array(fits)[folds[samples.engine]].T
+    factors = quantiles.by_history(
+        _scores(samples, cap, lambda rul: log_odds_within(shape, scale, samples.age, rul), rows)
+    )
+    hazards = np.logaddexp(0, factors)[samples.history]
+    left = calibrated.weibull_remaining(
+        shape[:, None], scale[:, None], samples.age[:, None], hazards
+    )
+    return factors, from_quantiles(quantiles.LEVELS, left.clip(0, cap), cap)
+
+
+def _figures(
+    predicted: Distributions, truth: Floats, weights: Floats, confidence: float
+) -> dict[str, float]:
+    rul, lower, upper = predicted.bounds(confidence).T
+    return {
+        "rmse": round(float(np.average((rul - truth) ** 2, weights=weights)) ** 0.5, 3),
+        "confidence": confidence,
+        "coverage": round(float(np.average(covered(lower, upper, truth), weights=weights)), 3),
+        "width": round(float(np.average(upper - lower, weights=weights)), 2),
+    }
