@@ -191,6 +191,7 @@ def test_any_damaged_byte_of_an_archives_index_gives_a_table_or_a_clear_error(su
                 messages.append(str(error))
     assert messages
     assert all(path.name in message and "--encoding" not in message for message in messages)
+    assert not any("\n" in message for message in messages)
 
 
 @pytest.mark.parametrize("cell", ["1_2", "0x10", "1e999", "2.5#", "2.5 1", "2.5,1", "1j"])

@@ -46,7 +46,7 @@ def open_sheet(path: Path, encoding: str, is_header: IsHeader) -> Iterator[Sheet
         ) from None
     except (OSError, *_DAMAGE) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or not {suffix} ({error})"
-        raise DataError(f"cannot read {name}: {cause}") from None
+        raise DataError(" ".join(f"cannot read {name}: {cause}".splitlines())) from None
 
 
 def frame_sheet(frame: pd.DataFrame) -> Sheet:
