@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from rulwatch_models.bundles.bundle import load_bundle
-from rulwatch_models.cycles.admission import believed_ages
-from rulwatch_models.cycles.columns import match_channel
+from rulwatch_models.cycles.admission import LifeSoFar, admit
+from rulwatch_models.cycles.readings import NamedReadings
 from rulwatch_models.errors import DataError
 from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.files.reading import table_from_frame
@@ -71,9 +71,10 @@ class Engine:
     """One engine, fed a cycle at a time. Make one with `Model.engine`."""
 
     def __init__(self, predictor: Predictor, columns: Mapping[str, str]) -> None:
-        self._predictor, self._columns = predictor, columns
-        self._life, self._known = NEW_STATE, range(0)
-        self._doubted: dict[int, np.ndarray] = {}  # cycles after a jump, until others bear it out
+        self._predictor = predictor
+        self._named = NamedReadings(predictor.bundle.manifest.channels, columns)
+        self._state, self._known = NEW_STATE, range(0)
+        self._wild: dict[int, np.ndarray] = {}  # cycles after a jump, until others confirm it
 
     def feed(self, cycle: int, values: Mapping[str, float | None]) -> Prediction:
         """Predict from the engine's next cycle, whose readings are given by name.
@@ -84,21 +85,22 @@ class Engine:
             raise DataError(
                 f"cycle {cycle} must be a whole number from {max(self._known.stop, 1)} up"
             )
-        readings = self._readings(values)
+        readings = np.array(self._named.row(self._named.by_channel(values)), np.float64)
         for refusal in self._predictor.screen(readings[None]).values():
             raise DataError(f"cycle {cycle}: {refusal.detail}")
 
-        waiting = self._doubted | {int(cycle): readings}
-        known = believed_ages(waiting, self._known or None, self._predictor.bundle.manifest)
-        if cycle not in known:
-            self._doubted = waiting
+        life = LifeSoFar(self._known, wild=list(self._wild))
+        admission = admit([int(cycle)], [readings.tobytes()], life, self._predictor.bundle.manifest)
+        waiting = self._wild | {int(cycle): readings}
+        if admission.wild:
+            self._wild = waiting
             raise DataError(f"cycle {cycle} is far from the others; it waits for more like it")
         ages = np.array(sorted(age for age in waiting if self._known.stop <= age <= cycle))
-        made, (self._life,) = self._predictor.advance(
-            [self._life], np.zeros_like(ages), ages, np.array([waiting[age] for age in ages])
+        made, (self._state,) = self._predictor.advance(
+            [self._state], np.zeros_like(ages), ages, np.array([waiting[age] for age in ages])
         )
-        self._known = range(known.start, int(cycle) + 1)
-        self._doubted = {age: held for age, held in waiting.items() if age > cycle}
+        self._known = range(admission.believed.start, int(cycle) + 1)
+        self._wild = {age: held for age, held in waiting.items() if age > cycle}
         return Prediction(
             rul=float(made.rul[-1]),
             lower=float(made.lower[-1]),
@@ -108,17 +110,6 @@ class Engine:
             flags=made.flags[-1],
             models={name: Interval(*bounds[-1].tolist()) for name, bounds in made.models.items()},
         )
-
-    def _readings(self, values: Mapping[str, float | None]) -> np.ndarray:
-        channels = self._predictor.bundle.manifest.channels
-        named: dict[str, float | None] = {}
-        for name, value in values.items():
-            channel = match_channel(name, channels, self._columns)
-            if channel in named:
-                raise DataError(f"{name} is the second value for {channel}: give only one")
-            if channel:
-                named[channel] = value
-        return np.array([named.get(name) for name in channels.names], np.float64)
 
 
 def load(

@@ -1,14 +1,46 @@
-"""The payloads that the daemon publishes, and the commands that it obeys."""
+"""The payloads: cycles and commands that come in, and all that the daemon publishes."""
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, model_validator
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from rulwatch_models.low_rul import Severity
 
 AlertKind = Literal["low_rul", "data_quality", "silent"]
 AlertState = Literal["raised", "acknowledged", "cleared"]
 Ordinal = Annotated[int, Field(ge=1, lt=2**31)]
+# Beyond this a reading overflows the networks' float32, and no instrument gives one.
+Reading = Annotated[float, Field(strict=True, ge=-1e30, le=1e30)] | None
+
+
+class CycleMessage(BaseModel):
+    """Read from `{prefix}/{fleet}/{engine}/cycle`, alone or in an array.
+
+    Readings are positional (`settings` and `sensors`), named (`values`), or named at the top level.
+    """
+
+    model_config = ConfigDict(strict=True, extra="allow")
+
+    cycle: Ordinal
+    life: Ordinal | None = None
+    time: Annotated[AwareDatetime, Field(strict=False)] | None = None
+    settings: list[Reading] | None = None
+    sensors: list[Reading] | None = None
+    values: dict[str, Any] | None = None
+
+    @field_validator("cycle", mode="before")
+    @classmethod
+    def _whole(cls, value: object) -> object:
+        """JSON has one kind of number, and some gateways write 31 as 31.0."""
+        return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 class Message(BaseModel):

@@ -11,21 +11,21 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from rulwatch_daemon.messages import COMMAND, Alert, Prediction, Rejection, Response, Status
-from rulwatch_daemon.parsing import MAX_ARRAY_CYCLES, CycleMessage
+from rulwatch_daemon import messages
+from rulwatch_daemon.inputs.json_cycles import MAX_ARRAY_CYCLES
 from rulwatch_daemon.web.detail import Detail
 from rulwatch_daemon.web.overview import Overview
 
 _SENT = {
-    "prediction": Prediction,
-    "alert": Alert,
-    "rejected": Rejection,
-    "response": Response,
-    "status": Status,
+    "prediction": messages.Prediction,
+    "alert": messages.Alert,
+    "rejected": messages.Rejection,
+    "response": messages.Response,
+    "status": messages.Status,
     "api-fleet": Overview,
     "api-engine": Detail,
 }
-_Cycles = Annotated[list[CycleMessage], Field(min_length=1, max_length=MAX_ARRAY_CYCLES)]
+_Cycles = Annotated[list[messages.CycleMessage], Field(min_length=1, max_length=MAX_ARRAY_CYCLES)]
 
 
 class _Generator(GenerateJsonSchema):
@@ -36,8 +36,8 @@ class _Generator(GenerateJsonSchema):
 def schemas() -> dict[str, str]:
     """The text of each schema, by the name of its file."""
     adapters: dict[str, TypeAdapter[Any]] = {
-        "cycle": TypeAdapter(CycleMessage | _Cycles),
-        "command": COMMAND,
+        "cycle": TypeAdapter(messages.CycleMessage | _Cycles),
+        "command": messages.COMMAND,
         **{name: TypeAdapter(model) for name, model in _SENT.items()},
     }
     found = {name: one.json_schema(schema_generator=_Generator) for name, one in adapters.items()}

@@ -12,22 +12,24 @@ from collections.abc import Callable
 import structlog
 
 from rulwatch_daemon import metrics, systemd
-from rulwatch_daemon.connection import FAREWELL, Backoff, Connection
+from rulwatch_daemon.core.monitor import DAY, Monitor
+from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.errors import BrokerError, SettingsError, StoreError
-from rulwatch_daemon.link import Delivery
 from rulwatch_daemon.logs import configure_logs
-from rulwatch_daemon.monitor import DAY, Monitor
-from rulwatch_daemon.policy import Policy
+from rulwatch_daemon.mqtt.connection import STOP_TIMEOUT, Backoff, Connection
+from rulwatch_daemon.mqtt.link import Delivery
+from rulwatch_daemon.mqtt.receiver import Receiver
 from rulwatch_daemon.settings import RELOADABLE, Settings
 from rulwatch_daemon.store import Store, open_store
+from rulwatch_daemon.store.outbox import count_unsent
 from rulwatch_daemon.web.process import web_page
 
 # All in seconds.
-NAP = 0.2  # the longest wait, which is how soon a signal is noticed
-PULSE = 1.0  # between feeding the watchdog, sweeping the outbox and retrying a failed store
-CHORES = 60.0  # between looks for silent engines and expired replays
-STINT = 1.0  # after which a transaction takes no more, so that the watchdog and broker hear from us
-LINGER = 0.25  # how long a batch lets the last one's predictions go first
+MAX_WAIT = 0.2  # for traffic, which is how soon a signal is noticed
+HEARTBEAT = 1.0  # between feeding the watchdog, emptying the outbox and retrying a failed store
+HOUSEKEEPING = 60.0  # between looks for silent engines and expired replays
+MAX_TRANSACTION = 1.0  # then it takes no more, so that the watchdog and the broker hear from us
+MAX_BATCH_DELAY = 0.25  # how long a batch waits for the last one's predictions to be sent
 
 log = structlog.get_logger()
 
@@ -75,17 +77,21 @@ class Service:
     """Joins a monitor to the broker, and keeps it going through losses of broker or store."""
 
     def __init__(self, store: Store, policy: Policy) -> None:
-        self._store = store
-        self._monitor = Monitor(store, policy)
+        self._store, self._topics = store, policy.settings.topics
+        self._receiver = Receiver(store, policy)
         self._connection: Connection | None = None
         self._backoff = Backoff()
         self._batch: list[Delivery] = []  # read, and not yet committed
         self._batch_since = 0.0
         self._store_failed = False
-        self._watch = float(store.recall("watch") or 0)
+        self._online_seconds = float(store.recall("online_seconds") or 0)
         self._last_turn = time.monotonic()
-        self._next_pulse = self._next_chores = 0.0
+        self._next_heartbeat = self._next_housekeeping = 0.0
         metrics.STORE_WRITABLE.set(1)
+
+    @property
+    def _monitor(self) -> Monitor:
+        return self._receiver.monitor
 
     def turn(self) -> None:
         """Do one short step of whatever is due."""
@@ -109,11 +115,11 @@ class Service:
         try:
             new = load_settings()
             settings = old.model_copy(update={key: getattr(new, key) for key in RELOADABLE})
-            self._monitor = Monitor(self._store, Policy.load(settings))
+            self._receiver = Receiver(self._store, Policy.load(settings))
         except Exception as error:  # whatever is wrong with the new one, the old one works
             log.error("reload failed, so the old settings stay", reason=str(error))
         else:
-            self._next_chores = 0
+            self._next_housekeeping = 0
             if ignored := [key for key, value in new if value != getattr(settings, key)]:
                 log.warning("these settings change only on a restart", settings=ignored)
             log.info("reloaded", bundle=self._monitor.policy.label)
@@ -122,21 +128,21 @@ class Service:
     def stop(self) -> None:
         """Publish what there is time for. The rest is safe in the outbox, or with the broker."""
         if connection := self._connection:
-            link, courier = connection.link, connection.courier
-            deadline = time.monotonic() + FAREWELL
-            while (self._batch or link.inbox or not courier.idle) and time.monotonic() < deadline:
+            link, sender = connection.link, connection.sender
+            deadline = time.monotonic() + STOP_TIMEOUT
+            while (self._batch or link.inbox or not sender.idle) and time.monotonic() < deadline:
                 self._read(connection)
                 self._commit()
                 if link.lost:
                     break
-                link.pump(0 if courier.idle else NAP)
-                courier.send()
+                link.pump(0 if sender.idle else MAX_WAIT)
+                sender.send()
             connection.close(self._monitor)
-            self._commit(chores=True)
+            self._commit(housekeeping=True)
 
     def _connect(self) -> None:
         if (wait := self._backoff.next_attempt - time.monotonic()) > 0:
-            time.sleep(min(wait, NAP))
+            time.sleep(min(wait, MAX_WAIT))
             return
         try:
             self._connection = Connection(self._monitor)
@@ -152,68 +158,69 @@ class Service:
             self._connection.begin(self._monitor, after_loss=self._backoff.had_loss)
 
     def _serve(self, connection: Connection) -> None:
-        link, courier = connection.link, connection.courier
+        link, sender = connection.link, connection.sender
         connection.announce(self._monitor)
-        courier.send()
-        # Chores and new batches both add to the outbox, so for a while they yield to a full one.
-        chores_due = time.monotonic() >= self._next_chores + (CHORES if courier.busy else 0)
-        has_work = chores_due or self._batch or (link.inbox and not courier.busy)
-        link.pump(0 if has_work else NAP)
-        lingering = courier.busy and time.monotonic() - link.inbox_since < LINGER
-        if link.lost or (not self._batch and (link.full or not lingering)):
+        sender.send()
+        # Housekeeping and new batches both add to the outbox, so at first they let it empty.
+        due = self._next_housekeeping + (HOUSEKEEPING if sender.busy else 0)
+        housekeeping = time.monotonic() >= due
+        has_work = housekeeping or self._batch or (link.inbox and not sender.busy)
+        link.pump(0 if has_work else MAX_WAIT)
+        delaying = sender.busy and time.monotonic() - link.inbox_since < MAX_BATCH_DELAY
+        if link.lost or (not self._batch and (link.full or not delaying)):
             self._read(connection)
         metrics.QUEUE_DEPTH.set(len(self._batch) + len(link.inbox))
-        if self._batch or chores_due:
-            self._commit(chores=chores_due)
+        if self._batch or housekeeping:
+            self._commit(housekeeping=housekeeping)
         if link.lost:
-            self._backoff.lost(link.lost, self._monitor.topics.daemon)
+            self._backoff.lost(link.lost, self._monitor.policy.settings.name)
             self._disconnect()
 
     def _read(self, connection: Connection) -> None:
-        link, topics = connection.link, self._monitor.topics
+        link, topics = connection.link, self._topics
         self._batch_since = link.inbox_since
         for delivery in link.take():
             if not link.is_v5 and topics.is_alert(delivery.topic):
-                connection.courier.hear_echo(delivery)
+                connection.sender.hear_echo(delivery)
             else:
                 self._batch.append(delivery)
 
-    def _commit(self, *, chores: bool = False) -> None:
-        """Take as much of the batch as one stint allows, and only then acknowledge that much."""
+    def _commit(self, *, housekeeping: bool = False) -> None:
+        """Take as much of the batch as there is time for, and only then acknowledge that much."""
         batch, connection, monitor = self._batch, self._connection, self._monitor
-        deadline = time.monotonic() + STINT
+        deadline = time.monotonic() + MAX_TRANSACTION
 
-        def enough() -> bool:
+        def time_is_up() -> bool:
             return time.monotonic() > deadline
 
-        with monitor.transaction(time.time(), self._watch):
+        with monitor.transaction(time.time(), self._online_seconds):
             if connection:
-                connection.courier.sweep()
-            taken = monitor.take(batch, enough)
-            if chores:
-                settings = monitor.policy.settings
-                rest = min(CHORES, settings.silent_days * DAY / 4, settings.replay_days * DAY / 4)
-                self._next_chores = time.monotonic() + (0 if monitor.tend(enough) else rest)
+                connection.sender.remove_delivered()
+            taken = self._receiver.take(batch, time_is_up)
+            if housekeeping:
+                days = min(monitor.policy.settings.silent_days, monitor.policy.settings.replay_days)
+                pause = 0 if monitor.keep_house(time_is_up) else min(HOUSEKEEPING, days * DAY / 4)
+                self._next_housekeeping = time.monotonic() + pause
         self._batch = batch[taken:]
         if taken:
             metrics.LATENCY.observe(time.monotonic() - self._batch_since)
         if connection:
             connection.link.acknowledge(batch[:taken])
-            connection.courier.notify()
+            connection.sender.notify()
 
     def _keep_time(self) -> None:
-        """Run the clock of time spent online, and once a pulse show that the loop is turning."""
+        """Count the time spent online, and at each heartbeat show that the loop is turning."""
         now = time.monotonic()
         if self._connection:
-            self._watch += now - self._last_turn
+            self._online_seconds += now - self._last_turn
         self._last_turn = now
-        if now >= self._next_pulse:
-            self._next_pulse = now + PULSE
+        if now >= self._next_heartbeat:
+            self._next_heartbeat = now + HEARTBEAT
             systemd.notify("WATCHDOG=1")
             metrics.HEARTBEAT.set_to_current_time()
-            if self._connection and self._connection.courier.needs_sweep:
+            if self._connection and self._connection.sender.has_delivered:
                 self._commit()
-            metrics.OUTBOX_DEPTH.set(self._store.value("SELECT count(*) FROM outbox"))
+            metrics.OUTBOX_DEPTH.set(count_unsent(self._store))
 
     def _go_offline(self, error: StoreError) -> None:
         """A monitor that cannot write is not monitoring, and subscribers should know."""
@@ -221,13 +228,13 @@ class Service:
         systemd.notify(f"STATUS=offline: {error}")
         metrics.STORE_WRITABLE.set(0)
         self._store_failed = True
-        self._monitor = Monitor(self._store, self._monitor.policy)
+        self._receiver = Receiver(self._store, self._monitor.policy)
         self._disconnect()
 
     def _recover(self) -> None:
         # The batch is kept, since QoS 0 messages will not come again. The others come as repeats.
-        time.sleep(PULSE)
-        self._commit(chores=True)
+        time.sleep(HEARTBEAT)
+        self._commit(housekeeping=True)
         self._store_failed = False
         metrics.STORE_WRITABLE.set(1)
         log.info("the store can be written again")

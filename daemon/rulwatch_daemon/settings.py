@@ -23,7 +23,8 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from rulwatch_daemon.errors import SettingsError, first_problem
-from rulwatch_daemon.topics import NAME_RULE, Topics, is_name
+from rulwatch_daemon.mqtt.topics import Topics
+from rulwatch_daemon.names import NAME_RULE, is_name
 from rulwatch_models.bundles.bundle import SHIPPED
 from rulwatch_models.cycles.columns import parse_columns
 
@@ -100,6 +101,9 @@ class Settings(BaseSettings):
     def topics(self) -> Topics:
         template = self.cycle_topic or self.prefix + "/{fleet}/{engine}/cycle"
         return Topics(self.prefix, self.name, template, tuple(dict.fromkeys(self.fleets)))
+
+    def takes(self, fleet: str) -> bool:
+        return not self.fleets or fleet in self.fleets
 
     @field_validator("fleets", mode="before")
     @classmethod

@@ -10,10 +10,10 @@ import numpy as np
 from pydantic import ValidationError
 
 from rulwatch_daemon.errors import BrokerError
-from rulwatch_daemon.link import Delivery, Link
 from rulwatch_daemon.messages import Status
+from rulwatch_daemon.mqtt.link import Delivery, Link
+from rulwatch_daemon.names import NAME_RULE, REPLAY_PREFIX, is_name
 from rulwatch_daemon.settings import Settings
-from rulwatch_daemon.topics import NAME_RULE, REPLAY_PREFIX, is_name
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.errors import RulwatchError
 from rulwatch_replay.ledger import Ledger

@@ -10,13 +10,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rulwatch_daemon.history import history
-from rulwatch_daemon.link import Delivery
-from rulwatch_daemon.monitor import DAY, Monitor
-from rulwatch_daemon.policy import Policy
+from rulwatch_daemon.admin.history import history
+from rulwatch_daemon.core.monitor import DAY
+from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.mqtt.link import Delivery
+from rulwatch_daemon.mqtt.receiver import Receiver
+from rulwatch_daemon.outputs.mqtt import publication
 from rulwatch_daemon.service import Service
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import open_store
+from rulwatch_daemon.store.outbox import Outbox
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.cycles.turbofan import CHANNELS
 from rulwatch_models.inference.batch import predict_table
@@ -70,7 +73,7 @@ class Bench:
     """A monitor on a real store. What it would publish is read from its outbox."""
 
     def __init__(self, folder: Path, **settings) -> None:
-        self.now, self.watch = 1.8e9, 0.0
+        self.now, self.online_seconds = 1.8e9, 0.0
         self.published: list[tuple[str, dict | None, bool]] = []
         self.settings = {"state": folder, "bundle": "lite"}
         self._stack = ExitStack()
@@ -81,7 +84,8 @@ class Bench:
         self.settings |= settings
         self.policy = Policy.load(Settings(**self.settings))
         self.store = self._stack.enter_context(open_store(self.settings["state"]))
-        self.monitor = Monitor(self.store, self.policy)
+        self.receiver = Receiver(self.store, self.policy)
+        self.monitor = self.receiver.monitor
 
     def close(self) -> None:
         self._stack.close()
@@ -89,8 +93,8 @@ class Bench:
     def deliver(self, messages: list[Delivery]) -> None:
         """One batch."""
         self.now += 1
-        with self.monitor.transaction(self.now, self.watch):
-            self.monitor.take(messages)
+        with self.monitor.transaction(self.now, self.online_seconds):
+            self.receiver.take(messages)
             self._collect_at_commit()
 
     def send(self, *payloads, engine: str = "north/17") -> None:
@@ -108,9 +112,9 @@ class Bench:
 
     def tend(self, days: float = 0, *, online: bool = True) -> None:
         self.now += days * DAY
-        self.watch += days * DAY * online
-        with self.monitor.transaction(self.now, self.watch):
-            assert not self.monitor.tend()
+        self.online_seconds += days * DAY * online
+        with self.monitor.transaction(self.now, self.online_seconds):
+            assert not self.monitor.keep_house()
             self._collect_at_commit()
 
     def on(self, leaf: str, engine: str = "north/17") -> list[dict]:
@@ -149,9 +153,12 @@ class Bench:
 
     def _collect_at_commit(self) -> None:
         def collect() -> None:
-            rows = self.store.execute("SELECT topic, message, retain FROM outbox ORDER BY id")
-            self.published += [(to, json.loads(body or "null"), bool(r)) for to, body, r in rows]
-            self.store.execute("DELETE FROM outbox")
+            outbox, topics = Outbox(self.store, "mqtt"), self.policy.settings.topics
+            events = [e for kind in (0, 1) for e in outbox.read(alerts=kind, after=0, limit=-1)]
+            for sent in (publication(topics, *event) for event in sorted(events)):
+                body = json.loads(sent.message or "null")
+                self.published.append((sent.topic, body, bool(sent.retain)))
+            outbox.remove(id_ for id_, _ in events)
 
         self.store.after_commit(collect)
 

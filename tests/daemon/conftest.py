@@ -36,8 +36,8 @@ def bench(make_bench) -> Bench:
 @pytest.fixture
 def make_daemon(tmp_path, monkeypatch, mosquitto_installed):
     """Daemons of one name share a state folder, as one daemon does across restarts."""
-    monkeypatch.setattr(service, "NAP", 0.01)
-    monkeypatch.setattr(service, "PULSE", 0.05)
+    monkeypatch.setattr(service, "MAX_WAIT", 0.01)
+    monkeypatch.setattr(service, "HEARTBEAT", 0.05)
     with ExitStack() as stack:
 
         def make(broker, folder=None, /, **settings) -> Daemon:

@@ -2,8 +2,8 @@
 
 import pytest
 
+from rulwatch_daemon.core.monitor import DAY
 from rulwatch_daemon.messages import Alert
-from rulwatch_daemon.monitor import DAY
 from tests.daemon.bench import changed, life, message, shifted
 
 RAISED, CRITICAL = ("raised", "warning"), ("raised", "critical")
@@ -119,12 +119,12 @@ def test_noise_neither_puts_off_nor_ends_a_silence_until_data_quality_is_raised(
 
 
 @pytest.mark.parametrize("engine", ["north/17", "replay-a/17"])
-def test_chores_know_of_a_cycle_in_their_own_transaction(bench, engine):
+def test_housekeeping_knows_of_a_cycle_in_their_own_transaction(bench, engine):
     bench.send(life()[0], engine=engine)
     later = 8 * DAY
     with bench.monitor.transaction(bench.now + later, later):
-        bench.monitor.take([message(f"rul/{engine}/cycle", life()[1])])
-        bench.monitor.tend()
+        bench.receiver.take([message(f"rul/{engine}/cycle", life()[1])])
+        bench.monitor.keep_house()
     assert (len(bench.history("cycle", engine)), bench.history("alert", engine)) == (2, [])
 
 

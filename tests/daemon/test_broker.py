@@ -10,9 +10,10 @@ from paho.mqtt.client import MQTTv5
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
-from rulwatch_daemon import link, outbox
-from rulwatch_daemon.doctor import check_broker
+from rulwatch_daemon.admin.doctor import check_broker
 from rulwatch_daemon.errors import BrokerError
+from rulwatch_daemon.mqtt import link
+from rulwatch_daemon.outputs import mqtt
 from rulwatch_daemon.settings import Settings
 from tests.daemon.bench import life
 
@@ -87,7 +88,7 @@ def test_an_alert_goes_ahead_of_predictions(broker, subscribe, make_daemon):
 def test_an_alert_stays_in_the_outbox_until_the_broker_provably_has_it(
     make_broker, subscribe, make_daemon, tmp_path, logs, monkeypatch, version
 ):
-    monkeypatch.setattr(outbox, "FIRST_RETRY", 0.2)
+    monkeypatch.setattr(mqtt, "FIRST_RETRY", 0.2)
     acl = tmp_path / "acl"
     acl.write_text("topic read #\ntopic write rul/+/+/+\n")
     broker = make_broker(f"acl_file {acl}")
@@ -136,7 +137,9 @@ def test_overload_is_pushed_back_to_the_broker_and_nothing_is_dropped(
 def test_what_was_read_on_a_lost_connection_is_not_acknowledged_on_the_next(
     broker, subscribe, make_daemon, monkeypatch
 ):
-    monkeypatch.setattr("rulwatch_daemon.service.STINT", 0)  # one message for each transaction
+    monkeypatch.setattr(
+        "rulwatch_daemon.service.MAX_TRANSACTION", 0
+    )  # one message for each transaction
     client = subscribe(broker)
     daemon = make_daemon(broker).until_online(client)
     for cycle in life()[:20]:

@@ -65,7 +65,7 @@ def test_a_backup_of_it_can_be_restored(cli, state, tmp_path):
 
 def test_the_next_messages_give_the_same_predictions_and_alerts(bench, state):
     bench.restart(state=state, **SETTINGS)
-    bench.now, bench.watch = RELEASED["clock"]
+    bench.now, bench.online_seconds = RELEASED["clock"]
     bench.deliver([])
     assert_keeps(bench.published, RELEASED["unsent"])
     bench.published.clear()

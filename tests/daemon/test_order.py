@@ -5,9 +5,9 @@ import random
 import numpy as np
 import pytest
 
-from rulwatch_daemon import forecast, quarantine
+from rulwatch_daemon.core import forecast
 from rulwatch_daemon.messages import Prediction
-from rulwatch_models.cycles.admission import wild_cycles
+from rulwatch_daemon.store import quarantine
 from tests.daemon.bench import TOLERANCE, bounds, changed, life, message, named, shifted
 
 
@@ -139,7 +139,7 @@ def test_predict_and_the_daemon_call_the_same_numbers_wild(bench, seed):
         cycles = [cycle | {"cycle": n} for cycle, n in zip(life(), numbers.tolist(), strict=False)]
         bench.send(*cycles, engine=f"north/{engine}")
         held = sorted(entry.cycle for entry in bench.history("held", f"north/{engine}"))
-        assert held == numbers[wild_cycles(numbers, bench.policy.manifest)].tolist()
+        assert held == bench.offline(cycles).query("flags == 'wild_cycle'")["cycle"].tolist()
 
 
 def troubled_stream(draw: random.Random) -> list:
@@ -206,5 +206,5 @@ def test_neither_batching_nor_restarts_change_any_result(make_bench, monkeypatch
 def test_a_batch_that_has_run_long_enough_leaves_the_rest(bench):
     messages = [message("rul/north/17/cycle", cycle) for cycle in life()[:5]]
     with bench.monitor.transaction(bench.now, 0):
-        assert bench.monitor.take(messages, enough=lambda: True) == 1
+        assert bench.receiver.take(messages, time_is_up=lambda: True) == 1
     assert len(bench.history("prediction")) == 1

@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rulwatch_daemon import metrics
+from rulwatch_daemon.inputs.json_cycles import MAX_ARRAY_CYCLES, MAX_MESSAGE_BYTES
 from rulwatch_daemon.logs import BURST, Throttle
-from rulwatch_daemon.parsing import MAX_ARRAY_CYCLES, MAX_MESSAGE_BYTES
 from tests.daemon.bench import changed, life, message, named
 
 FIRST = life()[0]

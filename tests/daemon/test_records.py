@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from rulwatch_daemon.doctor import check_bundle, check_configuration
+from rulwatch_daemon.admin.doctor import check_bundle, check_configuration
 from rulwatch_daemon.errors import SettingsError, StoreError
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import FILE_NAME, open_store

@@ -7,8 +7,8 @@ from typing import get_args
 import pytest
 
 from rulwatch_daemon import messages
+from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.errors import SettingsError
-from rulwatch_daemon.policy import Policy
 from rulwatch_daemon.settings import RELOADABLE, Settings, load_settings
 from rulwatch_models.errors import RulwatchError
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from rulwatch_daemon.doctor import check_broker
+from rulwatch_daemon.admin.doctor import check_broker
 from rulwatch_daemon.errors import BrokerError
-from rulwatch_daemon.link import Link
-from rulwatch_daemon.remote import send_command, visit
+from rulwatch_daemon.mqtt.link import Link
+from rulwatch_daemon.mqtt.remote import send_command, temporary_link
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import read_store
 from tests.web.fleet import life
@@ -79,17 +79,17 @@ def publish(link: Link, messages: list[tuple[str, str]]) -> set[str]:
 
 def test_nobody_connects_without_a_password(broker):
     with pytest.raises(BrokerError, match="Not authorized"):
-        visit(Settings(broker=broker.url))
+        temporary_link(Settings(broker=broker.url))
 
 
 def test_each_role_writes_and_reads_only_its_own_topics(settings_of, client_of):
     readers = {user: client_of(user) for user in USERS}
     for user in USERS:
-        with visit(settings_of(user)) as link:
+        with temporary_link(settings_of(user)) as link:
             taken = publish(link, [(topic, "{}") for topic in ACCESS])
         assert taken == {topic for topic, (writers, _) in ACCESS.items() if user in writers}
     # Everyone reads one of these, and by then has had all that was published before.
-    with visit(settings_of("rulwatch")) as link:
+    with temporary_link(settings_of("rulwatch")) as link:
         publish(link, [(f"rul/daemon/main/{leaf}", '{"end": 1}') for leaf in ("probe", "status")])
     for user, reader in readers.items():
         reader.wait_for("#", end=1)
@@ -130,7 +130,7 @@ def test_cycles_wait_for_a_stopped_daemon_across_a_broker_restart(
     # Mosquitto's default would keep only the first 1,000.
     cycles = [(f"rul/north/{n}/cycle", json.dumps(one)) for n in range(30) for one in life()[:20]]
     for fleet in ("north", "south"):
-        with visit(settings_of("gateway")) as link:
+        with temporary_link(settings_of("gateway")) as link:
             publish(link, [(topic.replace("north", fleet), cycle) for topic, cycle in cycles])
         broker.restart()
     start_daemon()

@@ -4,8 +4,9 @@ import time
 
 from structlog.testing import capture_logs
 
-from rulwatch_daemon.monitor import Monitor
-from rulwatch_daemon.policy import Policy
+from rulwatch_daemon.core.monitor import Monitor
+from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.inputs.json_cycles import CycleReader
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import open_store, read_store
 from rulwatch_daemon.web.overview import Query, overview
@@ -16,7 +17,8 @@ ENGINES = 10_000
 
 def test_a_page_of_a_large_fleet_is_small_and_has_its_worst_engines(tmp_path):
     with open_store(tmp_path) as store, capture_logs():
-        monitor = Monitor(store, Policy.load(Settings(bundle="lite")))
+        policy = Policy.load(Settings(bundle="lite"))
+        monitor = Monitor(store, policy, CycleReader.of(policy))
         with monitor.transaction(time.time(), 0):
             for number in range(ENGINES):
                 cycles = life(number % 19)

@@ -11,7 +11,7 @@ import pytest
 
 from rulwatch_daemon.errors import SettingsError
 from rulwatch_daemon.settings import Settings
-from rulwatch_daemon.web.site import Site, Vitals
+from rulwatch_daemon.web.config import Vitals, WebConfig
 from rulwatch_replay.mosquitto import HOST
 from tests.broker import wait_until
 from tests.web.fleet import life
@@ -44,16 +44,18 @@ def test_nothing_can_be_changed_or_read_beyond_the_page(daemon):
 @pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "192.0.2.7", "monitor.example"])
 def test_serving_beyond_loopback_needs_a_token(tmp_path, host):
     with pytest.raises(SettingsError, match="set http_token_file"):
-        Site.of(Settings(http=f"{host}:1"))
+        WebConfig.of(Settings(http=f"{host}:1"))
     (tmp_path / "token").write_text(TOKEN + "\n")
-    assert Site.of(Settings(http=f"{host}:1", http_token_file=tmp_path / "token")).token == TOKEN
+    assert (
+        WebConfig.of(Settings(http=f"{host}:1", http_token_file=tmp_path / "token")).token == TOKEN
+    )
 
 
 @pytest.mark.parametrize("token", ["", "short", "two words that are long enough"])
 def test_a_weak_token_is_refused(tmp_path, token):
     (tmp_path / "token").write_text(token)
     with pytest.raises(SettingsError, match="16 to 512"):
-        Site.of(Settings(http=f"{HOST}:1", http_token_file=tmp_path / "token"))
+        WebConfig.of(Settings(http=f"{HOST}:1", http_token_file=tmp_path / "token"))
 
 
 def test_with_a_token_every_path_needs_it(start, tmp_path):

@@ -29,7 +29,7 @@ def _send(
     broker: BrokerOption = None,
     **fields: Any,
 ) -> None:
-    from rulwatch_daemon.remote import send_command
+    from rulwatch_daemon.mqtt.remote import send_command
     from rulwatch_daemon.settings import load_settings
 
     fields |= {"action": action, "id": id, "by": by or getpass.getuser(), "note": note}

@@ -37,9 +37,9 @@ def history(
     state: StateOption = None,
 ) -> None:
     """Show what was received, predicted, alerted and commanded for an engine."""
-    from rulwatch_daemon.history import history
+    from rulwatch_daemon.admin.history import history
+    from rulwatch_daemon.names import split_engine
     from rulwatch_daemon.store import read_store
-    from rulwatch_daemon.topics import split_engine
 
     with read_store(state_folder(config, state)) as store:
         entries = history(store, *split_engine(engine))
@@ -64,12 +64,11 @@ def import_(
 ) -> None:
     """Load running engines' past into the store, while the daemon is stopped."""
     from rulwatch.inputs import read_for
+    from rulwatch_daemon.admin.transfer import file_columns, import_table
+    from rulwatch_daemon.core.policy import Policy
     from rulwatch_daemon.logs import silence_logs
-    from rulwatch_daemon.monitor import Monitor
-    from rulwatch_daemon.policy import Policy
     from rulwatch_daemon.settings import load_settings
     from rulwatch_daemon.store import open_store
-    from rulwatch_daemon.transfer import file_columns, import_table
 
     silence_logs()
     policy = Policy.load(load_settings(config, needs_bundle=True, state=state, bundle=bundle))
@@ -77,7 +76,7 @@ def import_(
     table = read_for(policy.predictor.bundle, file, columns, encoding)
     with open_store(policy.settings.state) as store:
         policy.check_intended(store)
-        imported = import_table(Monitor(store, policy), table, fleet)
+        imported = import_table(store, policy, table, fleet)
     known = len(table) - imported.stored - imported.refused.total()
     typer.echo(
         f"Stored {imported.stored:,} cycles of {len(table.names):,} engines in {fleet}."
@@ -98,8 +97,8 @@ def export(
     state: StateOption = None,
 ) -> None:
     """Write the stored lives to standard output, as CSV that `train` accepts."""
+    from rulwatch_daemon.admin.transfer import export_rows
     from rulwatch_daemon.store import read_store
-    from rulwatch_daemon.transfer import export_rows
 
     with read_store(state_folder(config, state)) as store:
         csv.writer(sys.stdout, lineterminator="\n").writerows(export_rows(store, fleet or []))
@@ -116,9 +115,9 @@ def preview(
     state: StateOption = None,
 ) -> None:
     """Show whose alerts a new bundle or threshold would change, and change nothing."""
+    from rulwatch_daemon.admin.preview import preview
+    from rulwatch_daemon.core.policy import Policy
     from rulwatch_daemon.logs import silence_logs
-    from rulwatch_daemon.policy import Policy
-    from rulwatch_daemon.preview import preview
     from rulwatch_daemon.settings import load_settings
 
     silence_logs()
@@ -147,7 +146,7 @@ def backup(
     state: StateOption = None,
 ) -> None:
     """Copy the store to one file. The daemon can keep running."""
-    from rulwatch_daemon.upkeep import backup
+    from rulwatch_daemon.admin.upkeep import backup
 
     backup(state_folder(config, state), file)
     typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB).")
@@ -160,7 +159,7 @@ def restore(
     state: StateOption = None,
 ) -> None:
     """Check a backup, and make it the store of a folder that has none."""
-    from rulwatch_daemon.upkeep import restore
+    from rulwatch_daemon.admin.upkeep import restore
 
     restore(file, folder := state_folder(config, state))
     typer.echo(f"Restored {file} into {folder}.")
@@ -175,7 +174,7 @@ def prune(
     state: StateOption = None,
 ) -> None:
     """Drop the cycles and predictions of ended lives, while the daemon is stopped."""
-    from rulwatch_daemon.upkeep import prune
+    from rulwatch_daemon.admin.upkeep import prune
 
     typer.echo(
         f"Dropped {prune(state_folder(config, state), before):,} cycles, with their predictions."

@@ -84,9 +84,9 @@ def doctor(
     ] = None,
 ) -> None:
     """Check the configuration, the bundle, the store and a round trip through the broker."""
-    from rulwatch_daemon.doctor import CHECKS, explain_message
-    from rulwatch_daemon.parsing import MAX_MESSAGE_BYTES
-    from rulwatch_daemon.policy import Policy
+    from rulwatch_daemon.admin.doctor import CHECKS, explain_message
+    from rulwatch_daemon.core.policy import Policy
+    from rulwatch_daemon.inputs.json_cycles import MAX_MESSAGE_BYTES
     from rulwatch_daemon.settings import load_settings
 
     settings = load_settings(

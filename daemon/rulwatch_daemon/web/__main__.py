@@ -1,4 +1,4 @@
-"""The web process. Its argument is a listening socket, and its input a Site and then Vitals."""
+"""The web process. Its argument is a listening socket; its input a WebConfig, then Vitals."""
 
 import os
 import socket
@@ -8,22 +8,22 @@ import threading
 import uvicorn
 
 from rulwatch_daemon.web.app import Pages
-from rulwatch_daemon.web.site import Site, Vitals
+from rulwatch_daemon.web.config import Vitals, WebConfig
 
 NICENESS = 10  # when the processor is short, monitoring goes first
 
 
 def main() -> None:
-    site, vitals = sys.stdin.buffer.readline(), sys.stdin.buffer.readline()
+    config, vitals = sys.stdin.buffer.readline(), sys.stdin.buffer.readline()
     if not vitals:
         return
-    pages = Pages(Site.model_validate_json(site), Vitals.model_validate_json(vitals))
+    pages = Pages(WebConfig.model_validate_json(config), Vitals.model_validate_json(vitals))
     os.nice(NICENESS)
     threading.Thread(target=_follow_daemon, args=(pages,), daemon=True).start()
-    config = uvicorn.Config(
+    options = uvicorn.Config(
         pages.app(), log_level="error", lifespan="off", ws="none", server_header=False
     )
-    uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
+    uvicorn.Server(options).run([socket.socket(fileno=int(sys.argv[1]))])
 
 
 def _follow_daemon(pages: Pages) -> None:

@@ -20,14 +20,13 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from rulwatch_daemon.engines import REPLAYED
 from rulwatch_daemon.errors import StoreError, first_problem
 from rulwatch_daemon.messages import AlertKind
-from rulwatch_daemon.store import Store, read_store
+from rulwatch_daemon.store import Store, read_store, reports
+from rulwatch_daemon.web.config import Vitals, WebConfig
 from rulwatch_daemon.web.detail import detail
 from rulwatch_daemon.web.guard import guard, refusal
 from rulwatch_daemon.web.overview import Query, overview
-from rulwatch_daemon.web.site import Site, Vitals
 from rulwatch_daemon.web.tables import csv_rows
 from rulwatch_models.low_rul import Severity
 
@@ -35,8 +34,8 @@ STATIC = Path(__file__).with_name("static")
 
 
 class Pages:
-    def __init__(self, site: Site, vitals: Vitals) -> None:
-        self.site = site
+    def __init__(self, config: WebConfig, vitals: Vitals) -> None:
+        self.config = config
         self.vitals = vitals
         self._reading = threading.Lock()
 
@@ -50,7 +49,7 @@ class Pages:
                 Route("/metrics", self.metrics),
                 Mount("/", StaticFiles(directory=STATIC, html=True)),
             ],
-            middleware=[Middleware(BaseHTTPMiddleware, dispatch=partial(guard, self.site))],
+            middleware=[Middleware(BaseHTTPMiddleware, dispatch=partial(guard, self.config))],
             exception_handlers={ValidationError: _bad_query, StoreError: _bad_store},
         )
 
@@ -81,7 +80,7 @@ class Pages:
 
     async def health(self, _: Request) -> Response:
         problem = self.vitals.problem()
-        body = {"ok": not problem, "name": self.site.name, "problem": problem}
+        body = {"ok": not problem, "name": self.config.name, "problem": problem}
         return JSONResponse(body, 503 if problem else 200)
 
     def metrics(self, _: Request) -> Response:
@@ -92,7 +91,7 @@ class Pages:
     @contextmanager
     def _store(self) -> Iterator[Store]:
         """Reads never overlap or wait for a browser: either would let the store's log grow."""
-        with self._reading, read_store(self.site.state) as store:
+        with self._reading, read_store(self.config.state) as store:
             yield store
 
 
@@ -106,10 +105,7 @@ def _open_alerts(store: Store) -> str:
     )
     for labels in product(get_args(AlertKind), get_args(Severity), ["raised", "acknowledged"]):
         gauge.labels(*labels)
-    for *labels, count in store.execute(
-        "SELECT kind, severity, state, count(*) FROM alerts JOIN engines ON id = engine"
-        f" WHERE state != 'cleared' AND NOT {REPLAYED} GROUP BY 1, 2, 3"
-    ):
+    for *labels, count in reports.count_open_alerts(store):
         gauge.labels(*labels).set(count)
     return generate_latest(registry).decode()
 

@@ -9,7 +9,7 @@ from starlette.middleware.base import RequestResponseEndpoint
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from rulwatch_daemon.web.site import Site
+from rulwatch_daemon.web.config import WebConfig
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -23,10 +23,10 @@ def refusal(status: int, error: str) -> Response:
     return JSONResponse({"error": error}, status)
 
 
-async def guard(site: Site, request: Request, answer: RequestResponseEndpoint) -> Response:
-    if not _is_our_host(site, request):
+async def guard(config: WebConfig, request: Request, answer: RequestResponseEndpoint) -> Response:
+    if not _is_our_host(config, request):
         response = refusal(400, "foreign Host header; use the address that `http` names")
-    elif site.token and not secrets.compare_digest(_token(request), site.token.encode()):
+    elif config.token and not secrets.compare_digest(_token(request), config.token.encode()):
         response = refusal(401, "give the token as a bearer token, or as the password of any user")
         response.headers["WWW-Authenticate"] = 'Basic realm="rulwatch"'
     else:
@@ -35,10 +35,10 @@ async def guard(site: Site, request: Request, answer: RequestResponseEndpoint) -
     return response
 
 
-def _is_our_host(site: Site, request: Request) -> bool:
+def _is_our_host(config: WebConfig, request: Request) -> bool:
     """Any site can point a name of its own at us, and read the fleet through a visitor."""
-    ours = {"localhost", "127.0.0.1", "::1", site.host, request.scope["server"][0]}
-    if not site.is_loopback:
+    ours = {"localhost", "127.0.0.1", "::1", config.host, request.scope["server"][0]}
+    if not config.is_loopback:
         ours.add(socket.gethostname().lower())
     try:
         return urlsplit("//" + request.headers.get("host", "")).hostname in ours

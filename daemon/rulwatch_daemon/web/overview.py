@@ -3,25 +3,14 @@
 import time
 from collections import defaultdict
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, ConfigDict, Field
 
-from rulwatch_daemon.engines import WATCHED
 from rulwatch_daemon.messages import Alert, Message, Prediction
-from rulwatch_daemon.store import Store
+from rulwatch_daemon.store import Store, reports
 
 Group = Literal["all", "critical", "warning", "blind"]
-
-_OPEN = "id IN (SELECT engine FROM alerts WHERE state != 'cleared' AND {})"
-_GROUPS: dict[Group, str] = {
-    # An engine that has left still counts while it has an alert, which nobody may overlook.
-    "all": f"({WATCHED} OR {_OPEN.format('TRUE')})",
-    "critical": _OPEN.format("kind = 'low_rul' AND severity = 'critical'"),
-    "warning": _OPEN.format("kind = 'low_rul' AND severity = 'warning'"),
-    "blind": _OPEN.format("kind != 'low_rul'"),
-}
-_COLUMNS = "id, fleet, name, status, life, heard, stale, prediction"
 
 
 class Query(Message):
@@ -74,38 +63,23 @@ class Overview(Message):
 
 
 def overview(store: Store, query: Query) -> Overview:
-    store.connection.create_function("casefold", 1, str.casefold, deterministic=True)
-    values = dict(query) | {"search": query.search.strip().casefold()}
-    in_fleet = ":fleet IN ('', fleet)"
-    found = "(:search = '' OR instr(casefold(fleet || '/' || name), :search))"
-    chosen = f"{_GROUPS[query.show]} AND {in_fleet} AND {found}"
-    totals = ", ".join(f"count(*) FILTER (WHERE {test})" for test in (*_GROUPS.values(), chosen))
-    *counts, matching = store.execute(
-        f"SELECT {totals} FROM engines WHERE {in_fleet}", values
-    ).fetchone()
-    fleets = store.execute(f"SELECT DISTINCT fleet FROM engines WHERE {_GROUPS['all']} ORDER BY 1")
-    order = "ORDER BY lower NULLS LAST, fleet, name LIMIT coalesce(:limit, -1) OFFSET :offset"
+    counts, matching, rows = reports.search_engines(store, dict(query))
     policy = store.recall("policy") or {}
     return Overview(
         now=_moment(time.time()),
         bundle=policy.get("bundle"),
         cap=policy.get("cap"),
         confidence=policy.get("confidence"),
-        fleets=[fleet for (fleet,) in fleets],
-        counts=dict(zip(_GROUPS, counts, strict=True)),
+        fleets=reports.fleets(store),
+        counts=counts,
         matching=matching,
-        engines=standings(store, f"{chosen} {order}", values),
+        engines=standings(store, rows),
     )
 
 
-def standings(store: Store, condition: str, values: dict[str, object]) -> list[Standing]:
-    rows = store.execute(f"SELECT {_COLUMNS} FROM engines WHERE {condition}", values).fetchall()
+def standings(store: Store, rows: list[Any]) -> list[Standing]:
     alerts = defaultdict(list)
-    for engine, message in store.execute(
-        "SELECT engine, message FROM alerts WHERE state != 'cleared'"
-        " AND engine IN (SELECT value FROM json_each(?)) ORDER BY kind != 'low_rul', kind",
-        (str([row[0] for row in rows]),),
-    ):
+    for engine, message in reports.open_alerts(store, [row[0] for row in rows]):
         alerts[engine].append(Alert.model_validate_json(message))
     policy = store.recall("policy")
     return [

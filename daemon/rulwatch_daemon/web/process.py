@@ -16,10 +16,10 @@ from prometheus_client import generate_latest
 
 from rulwatch_daemon.metrics import REGISTRY
 from rulwatch_daemon.settings import Settings
-from rulwatch_daemon.web.site import Site, Vitals
+from rulwatch_daemon.web.config import Vitals, WebConfig
 
 # All in seconds.
-PULSE = 0.5  # between two words to the web process
+REPORT_INTERVAL = 0.5  # between two reports of the daemon's vitals
 RETRY = 2.0  # after a busy port, or the death of the web process
 
 log = structlog.get_logger()
@@ -32,7 +32,9 @@ def web_page(settings: Settings) -> Iterator[None]:
         yield
         return
     stop = threading.Event()
-    keeper = threading.Thread(target=_keep_serving, args=(Site.of(settings), stop), daemon=True)
+    keeper = threading.Thread(
+        target=_keep_serving, args=(WebConfig.of(settings), stop), daemon=True
+    )
     keeper.start()
     try:
         yield
@@ -41,13 +43,13 @@ def web_page(settings: Settings) -> Iterator[None]:
         keeper.join(RETRY)
 
 
-def _keep_serving(site: Site, stop: threading.Event) -> None:
+def _keep_serving(config: WebConfig, stop: threading.Event) -> None:
     logged = None
     while not stop.is_set():
         try:
-            with _listen(site) as listener:
+            with _listen(config) as listener:
                 logged = None
-                _serve(site, listener, stop)
+                _serve(config, listener, stop)
         except (OSError, UnicodeError) as error:
             reason = "its process ended" if isinstance(error, BrokenPipeError) else str(error)
             if reason != logged:
@@ -56,26 +58,26 @@ def _keep_serving(site: Site, stop: threading.Event) -> None:
             stop.wait(RETRY)
 
 
-def _listen(site: Site) -> socket.socket:
-    family = socket.AF_INET6 if ":" in site.host else socket.AF_INET
-    return socket.create_server((site.host, site.port), family=family)
+def _listen(config: WebConfig) -> socket.socket:
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+    return socket.create_server((config.host, config.port), family=family)
 
 
-def _serve(site: Site, listener: socket.socket, stop: threading.Event) -> None:
+def _serve(config: WebConfig, listener: socket.socket, stop: threading.Event) -> None:
     # -P keeps the working folder off the import path, and a group of its own keeps Ctrl-C away.
     command = [sys.executable, "-P", "-m", "rulwatch_daemon.web", str(listener.fileno())]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], process_group=0
     ) as process:
         assert process.stdin
-        host = f"[{site.host}]" if ":" in site.host else site.host
+        host = f"[{config.host}]" if ":" in config.host else config.host
         log.info("web page", url=f"http://{host}:{listener.getsockname()[1]}/", pid=process.pid)
         try:
-            process.stdin.write(f"{site.model_dump_json()}\n".encode())
+            process.stdin.write(f"{config.model_dump_json()}\n".encode())
             while not stop.is_set():
                 process.stdin.write(f"{_vitals().model_dump_json()}\n".encode())
                 process.stdin.flush()
-                stop.wait(PULSE)
+                stop.wait(REPORT_INTERVAL)
         finally:
             process.kill()  # it has nothing to save
 

@@ -1,17 +1,15 @@
-"""Which cycle numbers to believe. The daemon and `predict` both go by this rule.
+"""Which cycles join a life. The daemon, `predict` and the Python interface all ask `admit`.
 
 One garbled counter must not make an engine look ancient, nor put every true cycle after it out of
-order. So a number far from the engine's others is wild until neighbours bear it out.
+order. So a number far from the engine's others is *wild* until neighbours confirm it: after cycles
+1 to 10, cycles 500 and 501 wait, and all three are admitted when 502 comes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
-
-import numpy as np
-
-from rulwatch_models.arrays import Bools, Ints
 
 if TYPE_CHECKING:
     from rulwatch_models.bundles.manifest import Manifest
@@ -20,6 +18,68 @@ if TYPE_CHECKING:
 WILD, CONFLICT = "wild_cycle", "conflict"
 
 WITNESSES = 3  # so many cycles close together are believed, however far they jumped
+ANY_AGE = range(-(2**31), 2**31)
+
+
+@dataclass(slots=True)
+class LifeSoFar:
+    """What is known of a life before new cycles are offered. All numbers are ages."""
+
+    span: range | None = None  # from the first cycle admitted to the newest
+    from_new: bool = False  # whether it is known to have started at age 1, as after an overhaul
+    wild: Sequence[int] = ()  # those that are held as wild
+    # Those that conflicted since the newest was admitted. None where the order of arrival is
+    # unknown, as in a table, so that a counter cannot be seen to restart.
+    conflicts: Collection[int] | None = None
+
+
+@dataclass(slots=True)
+class Admission:
+    """What becomes of each offered cycle, which is named by its index among them."""
+
+    accepted: dict[int, int] = field(default_factory=dict)  # by age
+    repeats: dict[int, int] = field(default_factory=dict)  # to the index of the cycle repeated
+    conflicts: list[int] = field(default_factory=list)
+    after_restart: list[int] = field(default_factory=list)  # would continue a restarted counter
+    wild: list[int] = field(default_factory=list)
+    believed: range = range(0)  # the ages believed now; a held wild cycle among them may join
+    outvotes_first: bool = False  # whether the life's only cycle so far has turned out to be wild
+
+
+def admit(
+    ages: Sequence[int],
+    readings: Sequence[bytes],
+    life: LifeSoFar,
+    manifest: Manifest,
+    believed: range | None = None,
+) -> Admission:
+    """Decide on screened cycles of ages that the life does not have yet.
+
+    Equal readings must be equal bytes. Give `believed` if it is settled which ages to believe.
+    """
+    admission = Admission()
+    accepted = admission.accepted
+    for index, age in enumerate(ages):
+        if age not in accepted:
+            accepted[age] = index
+        elif readings[accepted[age]] == readings[index]:
+            admission.repeats[index] = accepted[age]
+        else:
+            admission.conflicts.append(index)
+    if not accepted:
+        return admission
+
+    if believed is None:
+        if _has_restarted(life, [ages[index] for index in admission.conflicts], min(accepted)):
+            admission.after_restart, admission.accepted = list(accepted.values()), {}
+            return admission
+        admission.outvotes_first = _outvotes_first(life, [*accepted, *life.wild], manifest)
+        span = None if admission.outvotes_first else life.span
+        known = span or (range(1) if life.from_new else None)
+        believed = _believed_with_held(accepted, life.wild, known, manifest)
+    admission.believed = believed
+    admission.wild = [accepted.pop(age) for age in list(accepted) if age not in believed]
+    return admission
 
 
 def longest_step(manifest: Manifest) -> int:
@@ -47,7 +107,29 @@ def believed_ages(ages: Iterable[int], known: range | None, manifest: Manifest) 
     return range(believed[0][0], believed[-1][-1] + 1) if believed else range(0)
 
 
-def wild_cycles(cycles: Ints, manifest: Manifest) -> Bools:
-    """Of one engine's sorted, distinct cycle numbers (n,), those left in quarantine (n,)."""
-    believed = believed_ages(cycles.tolist(), None, manifest)
-    return np.logical_or(cycles < believed.start, cycles >= believed.stop)
+def _believed_with_held(
+    ages: Collection[int], held: Sequence[int], known: range | None, manifest: Manifest
+) -> range:
+    """Held cycles count as witnesses, but reaching 110 in order does not make a held 120 true."""
+    alone = believed_ages(ages, known, manifest)
+    if not held:
+        return alone
+    together = believed_ages([*ages, *held], known, manifest)
+    return range(together.start, alone.stop if max(ages) in alone else together.stop)
+
+
+def _has_restarted(life: LifeSoFar, conflicts: list[int], youngest: int) -> bool:
+    """If cycles 1, 2 and 3 came again with other readings, a new 4 is of the next life too."""
+    if life.conflicts is None or not (life.conflicts or conflicts):
+        return False
+    again = {*life.conflicts, *conflicts}
+    return len(again) >= WITNESSES >= min(again) and youngest <= max(again) + WITNESSES
+
+
+def _outvotes_first(life: LifeSoFar, ages: list[int], manifest: Manifest) -> bool:
+    """A first cycle is believed on its own, but 150 turns wild once 1, 2 and 3 follow it."""
+    if not life.span or len(life.span) > 1:
+        return False
+    first, step = life.span[0], longest_step(manifest)
+    below = {age for age in ages if age < first}
+    return len(below) >= WITNESSES and all(abs(age - first) > step for age in ages)

@@ -5,14 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from rulwatch_models.arrays import Bools, Ints
-from rulwatch_models.cycles.admission import CONFLICT, WILD, wild_cycles
+from rulwatch_models.arrays import Ints
+from rulwatch_models.cycles.admission import CONFLICT, WILD, LifeSoFar, admit
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.files.results import BOUNDS, results_frame
 from rulwatch_models.inference.predictor import Predictor
 
 _ROWS = 32_768  # screened or predicted at a time, which bounds memory
+_DETAILS = {
+    CONFLICT: "this cycle came before, with other readings",
+    WILD: "this cycle number is far from the engine's others",
+}
 
 
 def predict_table(predictor: Predictor, table: Table, *, last: bool = False) -> pd.DataFrame:
@@ -26,19 +30,9 @@ def predict_table(predictor: Predictor, table: Table, *, last: bool = False) -> 
             flags[start + row], detail[start + row] = refusal.reason, refusal.detail
 
     order = np.lexsort((table.cycles, table.engines))
-    rows, original = _first_of_each_cycle(table, order[flags[order] == ""])
-    same = (table.readings == table.readings[original]) | (
-        np.isnan(table.readings) & np.isnan(table.readings[original])
-    )
-    conflict = ~same.all(axis=1)
-    flags[conflict], detail[conflict] = CONFLICT, "this cycle came before, with other readings"
-    original[conflict] = np.flatnonzero(conflict)
-    wild = _wild(predictor, table, rows)
-    flags[rows[wild]], detail[rows[wild]] = (
-        WILD,
-        "this cycle number is far from the engine's others",
-    )
-    rows = rows[~wild]
+    rows, original, refused = _admit(predictor, table, order[flags[order] == ""])
+    for reason, refused_rows in refused.items():
+        flags[refused_rows], detail[refused_rows] = reason, _DETAILS[reason]
 
     shown = _newest(table, order, flags[original]) if last else np.arange(len(table))
     wanted = np.isin(rows, original[shown])
@@ -67,18 +61,26 @@ def predict_table(predictor: Predictor, table: Table, *, last: bool = False) -> 
     return frame
 
 
-def _first_of_each_cycle(table: Table, rows: Ints) -> tuple[Ints, Ints]:
-    """Of sorted `rows`, those that are no repeat; and for every row of the table, its original."""
-    first = np.ones(len(rows), bool)
-    first[1:] = (np.diff(table.engines[rows]) != 0) | (np.diff(table.cycles[rows]) != 0)
-    original = np.arange(len(table))
-    original[rows] = rows[first][np.cumsum(first) - 1]
-    return rows[first], original
+def _admit(
+    predictor: Predictor, table: Table, rows: Ints
+) -> tuple[Ints, Ints, dict[str, list[int]]]:
+    """Offer the sorted `rows` to `admit`, an engine at a time.
 
-
-def _wild(predictor: Predictor, table: Table, rows: Ints) -> Bools:
-    each = np.split(table.cycles[rows], np.flatnonzero(np.diff(table.engines[rows])) + 1)
-    return np.concatenate([wild_cycles(cycles, predictor.bundle.manifest) for cycles in each])
+    Return those accepted; for each row of the table, the row that it repeats or else itself; and
+    those refused, by reason.
+    """
+    accepted, original = [], np.arange(len(table))
+    refused: dict[str, list[int]] = {CONFLICT: [], WILD: []}
+    for own in np.split(rows, np.flatnonzero(np.diff(table.engines[rows])) + 1):
+        # Equal readings must be equal bytes, so -0.0 becomes 0.0 and every NaN the same one.
+        readings = np.where(np.isnan(table.readings[own]), np.nan, table.readings[own] + 0.0)
+        ages, manifest = table.cycles[own].tolist(), predictor.bundle.manifest
+        admission = admit(ages, [row.tobytes() for row in readings], LifeSoFar(), manifest)
+        accepted.append(own[list(admission.accepted.values())])
+        original[own[list(admission.repeats)]] = own[list(admission.repeats.values())]
+        refused[CONFLICT] += own[admission.conflicts].tolist()
+        refused[WILD] += own[admission.wild].tolist()
+    return np.concatenate(accepted), original, refused
 
 
 def _newest(table: Table, order: Ints, reasons: np.ndarray) -> Ints:

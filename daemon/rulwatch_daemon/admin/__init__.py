@@ -1,0 +1,1 @@
+"""What the commands that work on the store, or check a site, do."""

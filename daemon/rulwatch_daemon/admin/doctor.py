@@ -1,0 +1,109 @@
+"""Checks all that a daemon depends on, without disturbing one that runs."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from uuid import uuid4
+
+from rulwatch_daemon.core.decision import screen
+from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.cycle import by_name
+from rulwatch_daemon.errors import BrokerError, StoreError
+from rulwatch_daemon.inputs.json_cycles import CycleReader
+from rulwatch_daemon.mqtt.remote import temporary_link
+from rulwatch_daemon.settings import Settings
+from rulwatch_daemon.store.engines import EngineTable
+from rulwatch_daemon.store.files import FILE_NAME, check_sqlite, read_store
+from rulwatch_daemon.store.outbox import count_unsent
+from rulwatch_daemon.store.quarantine import count_held
+from rulwatch_daemon.web.config import WebConfig
+
+MIN_FREE_BYTES = 100 * 10**6
+
+
+def check_configuration(settings: Settings) -> str:
+    if settings.http != "off":
+        WebConfig.of(settings)  # refuses a page that would be open to other machines
+    return f"daemon {settings.name} reads {', '.join(settings.topics.input_filters())}"
+
+
+def check_bundle(settings: Settings) -> str:
+    policy = Policy.load(settings)
+    if (settings.state / FILE_NAME).exists():
+        # A store that cannot be read is for the next check to report.
+        with suppress(StoreError), read_store(settings.state) as store:
+            policy.check_intended(store)
+    rule = policy.default_rule
+    return (
+        f"{policy.label} on {policy.predictor.device}, "
+        f"warning below {rule.threshold:g} cycles and critical below {rule.critical:g}"
+    )
+
+
+def check_store(settings: Settings) -> str:
+    check_sqlite()
+    state = settings.state.absolute()
+    nearest = next(path for path in (state / FILE_NAME, state, *state.parents) if path.exists())
+    if not os.access(nearest, os.W_OK) or (nearest.is_file() and nearest != state / FILE_NAME):
+        raise StoreError(f"cannot write in {nearest}; run as the daemon's user, or change `state`")
+    free = shutil.disk_usage(nearest).free
+    if free < MIN_FREE_BYTES:
+        raise StoreError(f"only {free // 10**6} MB is free at {state}; make room")
+    if nearest != state / FILE_NAME:
+        return f"none yet in {state}, {free / 10**9:.1f} GB free"
+    with read_store(state) as store:
+        store.check_integrity()
+        return (
+            f"{nearest}: {EngineTable(store).census().watched} engines, "
+            f"{count_held(store)} cycles in quarantine, "
+            f"{count_unsent(store)} messages to send, "
+            f"{free / 10**9:.1f} GB free"
+        )
+
+
+def check_broker(settings: Settings) -> str:
+    """Only a round trip proves access: a broker may grant a subscription that it never serves."""
+    topic, token = settings.topics.of_daemon("probe"), uuid4().hex
+    with temporary_link(settings) as link:
+        link.subscribe([topic])
+        link.wait(lambda: link.ready)
+        link.publish(topic, token)
+
+        def returned() -> bool:
+            if refusal := link.refusal:
+                raise BrokerError(f"a publish on {topic} was refused ({refusal}); check the ACL")
+            return any(delivery.payload == token.encode() for delivery in link.inbox)
+
+        if not link.wait(returned):
+            raise BrokerError(f"a message on {topic} did not come back; check the broker's ACL")
+    # Nothing can be tried on the cycle topic: a daemon may not write there, and would hear it.
+    return (
+        f"a message went through {settings.broker} and back; "
+        "only a gateway's first cycle can prove that the ACL lets the daemon read cycles"
+    )
+
+
+CHECKS = {
+    "configuration": check_configuration,
+    "bundle": check_bundle,
+    "store": check_store,
+    "broker": check_broker,
+}
+
+
+def explain_message(policy: Policy, payload: bytes) -> Iterator[tuple[bool, str]]:
+    """For each cycle in a message: whether it is usable, and how it would be read."""
+    channels, used = policy.manifest.channels.names, policy.manifest.used.names
+    screen(policy, cycles := CycleReader.of(policy).read(payload))
+    for cycle in cycles:
+        problem = cycle.problem
+        heading = {"cycle": cycle.number, "life": cycle.life, "time": cycle.time}
+        lines = [f"{key:<12} {value}" for key, value in heading.items() if value]
+        for name, value in by_name(channels, cycle.readings).items() if cycle.readings else ():
+            note = "" if name in used else "  (stored, not used by this bundle)"
+            lines.append(f"{name:<12} {'missing' if value is None else value}{note}")
+        if cycle.unread:
+            lines.append(f"{'not read':<12} {cycle.unread}")
+        verdict = f"rejected, {problem.reason}: {problem.detail}" if problem else "usable"
+        yield not problem, "\n".join([*lines, verdict])

@@ -1,0 +1,103 @@
+"""Engines' lives, from a table into the store and from the store into a table."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+import numpy as np
+
+from rulwatch_daemon.core.monitor import ENGINES_AT_A_TIME, Monitor
+from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.cycle import by_name
+from rulwatch_daemon.errors import StoreError
+from rulwatch_daemon.inputs.json_cycles import CycleReader
+from rulwatch_daemon.messages import CycleMessage
+from rulwatch_daemon.names import split_engine
+from rulwatch_daemon.store import Store, outbox, reports
+from rulwatch_daemon.store.archive import Archive, layouts
+from rulwatch_models.cycles.columns import CYCLE, IGNORE
+from rulwatch_models.cycles.table import Table
+from rulwatch_models.errors import DataError
+from rulwatch_models.files.spreadsheet import as_text
+
+
+@dataclass
+class Imported:
+    stored: int = 0
+    refused: Counter[str] = field(default_factory=Counter)  # by reason
+
+
+def file_columns(columns: Mapping[str, str]) -> dict[str, str]:
+    """The daemon's column map, for a table, which has no place for a message's `time` or `life`."""
+    only_in_messages = CycleMessage.model_fields.keys() - {CYCLE}
+    return {old: IGNORE if new in only_in_messages else new for old, new in columns.items()}
+
+
+def import_table(store: Store, policy: Policy, table: Table, fleet: str) -> Imported:
+    """Take each engine's rows as one array of cycles. Doing it twice changes nothing."""
+    monitor = Monitor(store, policy, CycleReader.of(policy))
+    _check_import(monitor, table, fleet)
+    order = np.argsort(table.engines, kind="stable")
+    edges = np.searchsorted(table.engines[order], np.arange(1, len(table.names)))
+    engines = list(zip(table.names, np.split(order, edges), strict=True))
+    imported = Imported()
+    for start in range(0, len(engines), ENGINES_AT_A_TIME):
+        before = outbox.last_event_id(store)
+        with monitor.transaction(time.time(), store.recall("online_seconds") or 0):
+            for name, rows in engines[start : start + ENGINES_AT_A_TIME]:
+                outcome = monitor.load(fleet, name, _as_messages(table.take(rows)))
+                assert outcome  # there is room for every engine
+                imported.stored += len(outcome.accepted)
+                imported.refused.update(problem.reason for _, problem in outcome.refused)
+        with store.transaction():
+            # The past stays on record, and subscribers need only hear where each engine stands.
+            outbox.drop_outdated_predictions(store, after=before)
+    return imported
+
+
+def export_rows(store: Store, fleets: Sequence[str]) -> Iterator[list[object]]:
+    """A header, then every life as corrected. Replays are left out unless they are named."""
+    if not (lives := reports.lives(store, fleets)):
+        raise StoreError("there are no cycles to export; replays need naming with --fleet")
+    stored = layouts(store)
+    used = sorted({int(layout) for life in lives for layout in life[4].split(",")})
+    channels = list(dict.fromkeys(channel for layout in used for channel in stored[layout]))
+    archive = Archive(store, channels)
+    yield ["engine", "cycle", *map(as_text, channels), "status"]
+    for id_, fleet, name, life, _, first_cycle, status in lives:
+        label = as_text(f"{_escaped(fleet)}:{_escaped(name)}:{life}")
+        for cycle in archive.life(id_, life):
+            values = by_name(channels, cycle.readings).values()
+            yield [label, cycle.number - first_cycle + 1, *values, status]
+
+
+def _check_import(monitor: Monitor, table: Table, fleet: str) -> None:
+    for name in table.names:
+        split_engine(f"{fleet}/{name}")
+    if not monitor.policy.settings.takes(fleet):
+        raise DataError(f"this daemon does not take the fleet {fleet}; add it to `fleets`")
+    # Taken for running, an engine that failed long ago would page someone today.
+    if ended := [name for name, status in table.statuses.items() if status != "running"]:
+        raise DataError(
+            f"the status column does not say that engine {ended[0]} is running; "
+            "import only the rows of running engines, or move a whole store with `rulwatch backup`"
+        )
+    new = sum(monitor.engines.find(fleet, name) is None for name in table.names)
+    if monitor.engines.census().watched + new > monitor.policy.settings.max_engines:
+        raise DataError(f"{new} more engines are too many; raise max_engines")
+
+
+def _as_messages(table: Table) -> list[dict[str, object]]:
+    split = len(table.channels.settings)
+    readings = np.where(np.isnan(table.readings), None, table.readings).tolist()  # type: ignore[call-overload]
+    return [
+        {"cycle": cycle, "settings": row[:split], "sensors": row[split:]}
+        for cycle, row in zip(table.cycles.tolist(), readings, strict=True)
+    ]
+
+
+def _escaped(name: str) -> str:
+    """Keeps the labels of two engines apart, whatever their names hold."""
+    return "".join(quote(char) if char in ":%" else char for char in name)

@@ -1,0 +1,22 @@
+"""The parts of the core, as intake and every command get them."""
+
+from rulwatch_daemon.core.alerts import Alerts
+from rulwatch_daemon.core.engine import Engines
+from rulwatch_daemon.core.forecast import Forecaster
+from rulwatch_daemon.core.journal import Journal
+from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.cycle import Reader
+from rulwatch_daemon.store import Store
+from rulwatch_daemon.store.archive import Archive
+from rulwatch_daemon.store.quarantine import Quarantine
+
+
+class Context:
+    def __init__(self, store: Store, policy: Policy, reader: Reader) -> None:
+        self.store, self.policy, self.reader = store, policy, reader
+        self.archive = Archive(store, policy.manifest.channels.names)
+        self.quarantine = Quarantine(store, reader)
+        self.journal = Journal(store)
+        self.alerts = Alerts(self.journal, policy)
+        self.forecaster = Forecaster(policy, self.archive, self.journal, self.alerts)
+        self.engines = Engines(store, self.forecaster.catch_up)

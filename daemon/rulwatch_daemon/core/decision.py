@@ -1,0 +1,185 @@
+"""Decides what is to become of each cycle of a message. It reads the store, and changes nothing.
+
+This finds each cycle's life. Within a life, the rules are those of `admit`, which `predict` shares.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rulwatch_daemon.core.context import Context
+from rulwatch_daemon.core.engine import Engine
+from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.cycle import Cycle, UnusableError, stack
+from rulwatch_daemon.store.archive import Stored
+from rulwatch_models.cycles.admission import ANY_AGE, CONFLICT, WILD, LifeSoFar, admit, longest_step
+
+
+@dataclass(slots=True)
+class Decision:
+    life: int  # the engine's current life, once this is carried out
+    accepted: dict[int, Cycle] = field(default_factory=dict)  # into that life, by number
+    stragglers: dict[int, dict[int, Cycle]] = field(default_factory=dict)  # by number, ended life
+    refused: list[tuple[Cycle, UnusableError]] = field(default_factory=list)
+    repeats: int = 0
+    believed: range = range(0)  # these two are as in `Admission`
+    outvotes_first: bool = False
+    released: list[int] = field(default_factory=list)  # the ids that leave the quarantine
+    far_below: int | None = None  # a stored cycle that lies a long gap above the accepted ones
+
+    def is_routine(self, engine: Engine) -> bool:
+        """Whether it leaves alone all that the engine's waiting predictions will be judged by."""
+        unusual = self.refused or self.stragglers or self.outvotes_first or self.far_below
+        return not (unusual or engine.consecutive_rejections or engine.recent_unusable)
+
+
+def screen(policy: Policy, cycles: Sequence[Cycle]) -> None:
+    """Give a problem to each cycle that the bundle cannot judge."""
+    if readable := [cycle for cycle in cycles if not cycle.problem]:
+        width = len(policy.manifest.channels.names)
+        readings = stack([cycle.readings for cycle in readable], width)
+        for row, refusal in policy.predictor.screen(readings).items():
+            readable[row].problem = UnusableError(refusal.reason, refusal.detail)
+
+
+def decide(
+    context: Context, engine: Engine, cycles: list[Cycle], *, trust: bool = False
+) -> Decision:
+    """Decide on screened cycles. With `trust`, believe their numbers whatever they are."""
+    wild = context.quarantine.wild(engine)
+    decision = _admit(context, engine, cycles, wild, ANY_AGE if trust else None)
+    confirmed = [id_ for id_, number in wild.items() if engine.age(number) in decision.believed]
+    if confirmed and not trust:  # decide again, with the held cycles that the new ones confirm
+        first, released = decision, [context.quarantine.read(id_) for id_ in confirmed]
+        screen(context.policy, released)
+        decision = _admit(context, engine, cycles + released, wild, first.believed)
+        decision.released, decision.outvotes_first = confirmed, first.outvotes_first
+
+    last = max(decision.accepted, default=0)
+    if 0 < last < (engine.newest or 0) and not decision.outvotes_first:
+        following = context.archive.next_after(engine.id, engine.life, last)
+        if following and following - last > longest_step(context.policy.manifest):
+            decision.far_below = following
+    return decision
+
+
+def _admit(
+    context: Context,
+    engine: Engine,
+    cycles: list[Cycle],
+    wild: dict[int, int],
+    believed: range | None,
+) -> Decision:
+    """Find each cycle's life, and ask `admit` about those that are new to the current one."""
+    decision, manifest = Decision(engine.life), context.policy.manifest
+    offered: list[tuple[int, Cycle]] = []
+    for cycle in cycles:
+        try:
+            _place(context, engine, cycle, decision, offered)
+        except UnusableError as problem:
+            decision.refused.append((cycle, problem.with_traceback(None)))
+    if not offered:
+        return decision
+
+    life = _life_so_far(context, engine, decision, wild)
+    ages = [engine.age(number) for number, _ in offered]
+    admission = admit(ages, [cycle.readings for _, cycle in offered], life, manifest, believed)
+    decision.accepted = dict(sorted([offered[index] for index in admission.accepted.values()]))
+    decision.repeats += len(admission.repeats)
+    decision.believed, decision.outvotes_first = admission.believed, admission.outvotes_first
+    for index in admission.conflicts:
+        decision.refused.append((offered[index][1], _conflict(decision.life, offered[index][0])))
+    for index in admission.after_restart:
+        detail = "it continues a counter that seems to have restarted"
+        decision.refused.append((offered[index][1], UnusableError(CONFLICT, detail)))
+    for index in admission.wild:
+        number, cycle = offered[index]
+        detail = (
+            f"cycle {number} is over {longest_step(manifest)} cycles from this life's others"
+            if life.from_new or (life.span and not admission.outvotes_first)
+            else f"cycle {number} is later than any that the bundle was trained on"
+        )
+        decision.refused.append((cycle, UnusableError(WILD, detail)))
+    return decision
+
+
+def _place(
+    context: Context,
+    engine: Engine,
+    cycle: Cycle,
+    decision: Decision,
+    offered: list[tuple[int, Cycle]],
+) -> None:
+    """Count a cycle as a repeat, put it with an ended life, or offer it to the current one."""
+    if (number := cycle.number) is None or not cycle.readings:
+        assert cycle.problem
+        raise cycle.problem
+    versions = context.archive.numbered(engine.id, number)
+    for life, twin in decision.stragglers.get(number, {}).items():  # as good as stored
+        versions.append(Stored(0, life, number, twin.time, twin.readings, None))
+    moved = context.archive.numbered(engine.moved_to, number) if engine.moved_to else []
+    if (versions or moved) and any(
+        _repeats(cycle, stored, decision.life) for stored in versions + moved
+    ):
+        decision.repeats += 1
+        return
+    life = _life_of(context, engine, cycle, decision.life, is_first=not offered)
+    if versions and any(stored.life == life and not stored.superseded for stored in versions):
+        raise _conflict(life, number)
+    if life < decision.life:
+        decision.stragglers.setdefault(number, {})[life] = cycle
+    else:
+        decision.life = life
+        offered.append((number, cycle))
+
+
+def _conflict(life: int, number: int) -> UnusableError:
+    return UnusableError(CONFLICT, f"life {life} already has a cycle {number}, with other readings")
+
+
+def _life_so_far(
+    context: Context, engine: Engine, decision: Decision, wild: dict[int, int]
+) -> LifeSoFar:
+    conflicts = {c.number for c, why in decision.refused if c.number and why.reason == CONFLICT}
+    if engine.consecutive_rejections:
+        conflicts |= context.quarantine.conflicts(engine)
+    life = LifeSoFar(conflicts=[*map(engine.age, conflicts)])
+    life.wild = [*map(engine.age, wild.values())]
+    if engine.earliest and engine.newest:
+        life.span = range(engine.age(engine.earliest), engine.age(engine.newest) + 1)
+    if engine.life > 1 and engine.earliest == engine.newest:  # with more cycles it cannot matter
+        life.from_new = context.engines.table.has_ended_life(engine)
+    return life
+
+
+def _life_of(
+    context: Context, engine: Engine, cycle: Cycle, current: int, *, is_first: bool
+) -> int:
+    """The life that a new cycle belongs to. Raise UnusableError if none can take it."""
+    assert cycle.number
+    if not engine.watched:
+        raise UnusableError(engine.status, f"{engine} has {engine.status}")
+    if cycle.problem:
+        raise cycle.problem
+    if cycle.life and cycle.life < current:
+        return cycle.life
+    # Only a new engine may say that it is in a later life, and then it keeps that numbering.
+    is_later = cycle.life and cycle.life > current
+    if is_later and (engine.newest or not is_first or context.engines.table.has_ended_life(engine)):
+        detail = f"the cycle is of life {cycle.life}, and the engine is in {current}"
+        raise UnusableError("unknown_life", detail)
+    if cycle.number >= engine.first_cycle:
+        return cycle.life or current
+    # The counter ran on through an overhaul, so this may be a straggler of the life before.
+    if not cycle.life and context.archive.reaches_back(engine.id, current - 1, cycle.number):
+        return current - 1
+    raise UnusableError("unknown_life", f"this life began at cycle {engine.first_cycle}")
+
+
+def _repeats(cycle: Cycle, stored: Stored, current_life: int) -> bool:
+    """Whether `cycle` is `stored` over again, even if that has since been amended or voided."""
+    if cycle.readings != stored.readings or cycle.life not in (None, stored.life):
+        return False
+    if cycle.held and stored.superseded:
+        return False
+    times_differ = cycle.time and stored.time and cycle.time != stored.time
+    return stored.life == current_life or not times_differ

@@ -1,0 +1,138 @@
+"""The way into the core: decoded input and the time go in, and one transaction comes out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from rulwatch_daemon.core import intake
+from rulwatch_daemon.core.commands import obey
+from rulwatch_daemon.core.context import Context
+from rulwatch_daemon.core.decision import Decision, decide, screen
+from rulwatch_daemon.core.engine import Engine
+from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.cycle import Cycle, Reader
+from rulwatch_daemon.messages import Command, Rejection, Response
+from rulwatch_daemon.store import Store
+
+DAY = 86_400
+ENGINES_AT_A_TIME = 250  # in one round of housekeeping, so that live cycles never wait long
+
+
+class CyclesIn(NamedTuple):
+    """The cycles of one message."""
+
+    fleet: str
+    engine: str
+    cycles: list[Cycle]
+
+
+class CommandIn(NamedTuple):
+    fleet: str
+    engine: str
+    command: Command | Response  # a refusal, if it could not be read
+
+
+Input = CyclesIn | CommandIn | Rejection  # the last for a message that names no engine
+
+
+class Monitor:
+    """All its memory is a cache of the store. After a failed transaction, make a new one."""
+
+    def __init__(self, store: Store, policy: Policy, reader: Reader) -> None:
+        self.store, self.policy = store, policy
+        self._context = Context(store, policy, reader)
+        self.engines, self._journal = self._context.engines, self._context.journal
+        self._policy_is_stored = store.recall("policy") == policy.summary()
+
+    @contextmanager
+    def transaction(self, now: float, online_seconds: float) -> Iterator[None]:
+        """`now` is Unix time. `online_seconds` is how long the daemon has ever been online."""
+        with self.store.transaction():
+            self._journal.set_time(now, online_seconds)
+            if not self._policy_is_stored:
+                self.store.remember("policy", self.policy.summary())
+                self.engines.table.mark_all_stale()
+                self._policy_is_stored = True
+            yield
+            self._context.forecaster.predict_waiting()
+            self.engines.save()
+
+    def take(self, inputs: Sequence[Input], time_is_up: Callable[[], bool] = lambda: False) -> int:
+        """Handle a batch, with the results of taking its inputs one at a time.
+
+        Return how many were taken, which is all of them unless the time is up first.
+        """
+        # Screening needs no history, so the whole batch takes one call.
+        screen(self.policy, [c for one in inputs if isinstance(one, CyclesIn) for c in one.cycles])
+        for taken, one in enumerate(inputs):
+            if taken and time_is_up():
+                return taken
+            if isinstance(one, CyclesIn):
+                self._take_cycles(*one)
+            elif isinstance(one, Rejection):
+                self._journal.rejection(None, None, one)
+            elif isinstance(one.command, Response):
+                self._journal.response(one.fleet, one.engine, one.command)
+            else:
+                response = obey(self._context, one.fleet, one.engine, one.command)
+                self._journal.response(one.fleet, one.engine, response)
+        return len(inputs)
+
+    def load(self, fleet: str, name: str, sources: Sequence[object]) -> Decision | None:
+        """Take an engine's past, given in our own names, as if it had come in one array."""
+        cycles = [self._context.reader.read_one(source, mapped=True) for source in sources]
+        screen(self.policy, cycles)
+        return self._take_cycles(fleet, name, cycles)
+
+    def keep_house(self, time_is_up: Callable[[], bool] = lambda: False) -> bool:
+        """Do a share of the work that time or a new policy brings. Return whether more is left."""
+        self.store.remember("online_seconds", self._journal.online_seconds)
+        # A list, so that each task gets its turn even if the one before has more to do.
+        return any([self.judge_stale(time_is_up), self._notice_silence(), self._expire_replays()])
+
+    def judge_stale(self, time_is_up: Callable[[], bool] = lambda: False) -> bool:
+        """Judge some of the engines that today's policy has not. Return whether more are left."""
+        engines = self.engines.find_all(lambda table: table.stale(ENGINES_AT_A_TIME))
+        for engine in engines:
+            self.engines.table.mark_judged(engine)
+            self._context.forecaster.revise(engine, defer=True)
+            if time_is_up():
+                return True
+        return len(engines) == ENGINES_AT_A_TIME
+
+    def _take_cycles(self, fleet: str, name: str, cycles: list[Cycle]) -> Decision | None:
+        """The one place that acts on an engine while predictions for it may still be waiting."""
+        engine = self.engines.find(fleet, name, catch_up=False) or self._enrol(fleet, name)
+        if not engine:
+            return None
+        decision = decide(self._context, engine, cycles)
+        if not decision.is_routine(engine):
+            self._context.forecaster.catch_up(engine)
+        intake.carry_out(self._context, engine, decision, defer=not decision.refused)
+        return decision
+
+    def _enrol(self, fleet: str, name: str) -> Engine | None:
+        limit, journal = self.policy.settings.max_engines, self._journal
+        if self.engines.census().watched < limit:
+            return self.engines.create(fleet, name, journal.now, journal.online_seconds)
+        detail = f"the daemon watches {limit} engines already; retire some, or raise max_engines"
+        journal.rejection(fleet, name, Rejection(reason="too_many_engines", detail=detail))
+        return None
+
+    def _notice_silence(self) -> bool:
+        days = self.policy.settings.silent_days
+        since = self._journal.online_seconds - days * DAY
+        engines = self.engines.find_all(lambda table: table.newly_silent(since, ENGINES_AT_A_TIME))
+        for engine in engines:
+            self._context.alerts.raise_(engine, "silent", "warning", f"no report for {days:g} days")
+        return len(engines) == ENGINES_AT_A_TIME
+
+    def _expire_replays(self) -> bool:
+        since = self._journal.now - self.policy.settings.replay_days * DAY
+        engines = self.engines.find_all(lambda table: table.old_replays(since, ENGINES_AT_A_TIME))
+        for engine in engines:
+            self._journal.withdraw_all(engine)
+            self._journal.record.forget_commands(engine)
+            self.engines.delete(engine)
+            self._context.quarantine.recount()
+        return len(engines) == ENGINES_AT_A_TIME

@@ -1,0 +1,1 @@
+"""The broker: the connection, the topics, and recognising a redelivery."""

@@ -1,0 +1,67 @@
+"""The operator's side of a command: publish it, and wait for the daemon's response."""
+
+from contextlib import closing
+from uuid import uuid4
+
+from pydantic import ValidationError
+
+from rulwatch_daemon.errors import BrokerError, CommandError, first_problem
+from rulwatch_daemon.messages import COMMAND, Alert, Response
+from rulwatch_daemon.mqtt.link import Link
+from rulwatch_daemon.names import split_engine
+from rulwatch_daemon.settings import Settings
+
+
+def temporary_link(settings: Settings) -> closing[Link]:
+    """A short-lived link, whose client id cannot evict a daemon."""
+    return closing(Link(settings, f"rulwatch-{uuid4().hex[:14]}"))
+
+
+def send_command(settings: Settings, engine: str, fields: dict[str, object], wait: float) -> str:
+    """Have `FLEET/ENGINE` obey a command, and return what was done."""
+    base = settings.topics.of_engine(*split_engine(engine), "")
+    with temporary_link(settings) as link:
+        link.subscribe([base + "response"])
+        if fields["action"] == "ack" and "revision" not in fields:
+            fields = fields | _retained_revision(link, f"{base}alert/{fields['kind']}")
+        try:
+            command = COMMAND.validate_python({"id": uuid4().hex} | fields)
+        except ValidationError as error:
+            raise CommandError(first_problem(error)) from None
+        link.wait(lambda: link.ready)
+        link.publish(base + "command", command.model_dump_json(exclude_none=True))
+        responses: list[Response] = []
+
+        def answered() -> bool:
+            if link.refusal:
+                raise BrokerError(f"the broker refused the command ({link.refusal}); check its ACL")
+            link.acknowledge(deliveries := link.take())
+            heard = (one.payload for one in deliveries if one.topic == base + "response")
+            responses.extend(
+                r for r in map(Response.model_validate_json, heard) if r.id == command.id
+            )
+            return bool(responses)
+
+        if not link.wait(answered, wait):
+            raise CommandError(
+                f"no daemon answered within {wait:g} s; a stopped one will obey when it is back, "
+                f"so to try again safely, add --id {command.id}"
+            )
+    if not responses[0].ok:
+        raise CommandError(responses[0].error)
+    return responses[0].detail or "done"
+
+
+def _retained_revision(link: Link, topic: str) -> dict[str, object]:
+    link.subscribe([topic])
+    link.wait(lambda: link.ready)
+    # The broker sends what is retained on a topic before it answers the next request.
+    link.subscribe([topic])
+    link.wait(lambda: link.ready)
+    payloads = [one.payload for one in link.inbox if one.topic == topic and one.payload]
+    if not payloads:
+        raise CommandError(
+            f"the broker has no alert on {topic}; check the engine's name and --kind"
+        )
+    alert = Alert.model_validate_json(payloads[-1])
+    return {"alert": alert.id, "revision": alert.revision}

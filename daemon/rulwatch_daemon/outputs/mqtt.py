@@ -1,0 +1,185 @@
+"""Publishes events on their topics. Each stays in the outbox until the broker provably has it."""
+
+import time
+from collections import deque
+from typing import NamedTuple
+
+import structlog
+
+from rulwatch_daemon import metrics
+from rulwatch_daemon.mqtt.link import Delivery, Link
+from rulwatch_daemon.mqtt.topics import Topics
+from rulwatch_daemon.store import Store
+from rulwatch_daemon.store.outbox import Event, EventKind, Outbox
+
+FIRST_RETRY, LAST_RETRY = 5.0, 300.0  # seconds
+_PACKET_OVERHEAD = 16  # bytes
+
+log = structlog.get_logger()
+
+
+class Publication(NamedTuple):
+    """An event, as it goes to the broker."""
+
+    id: int
+    kind: EventKind
+    topic: str
+    message: str
+    retain: bool
+
+
+def publication(topics: Topics, id_: int, event: Event) -> Publication:
+    kind, fleet, engine, alert_kind, message, latest = event
+    leaf = f"alert/{alert_kind}" if alert_kind else "rejected" if kind == "rejection" else kind
+    topic = topics.of_engine(fleet, engine, leaf) if fleet and engine else topics.of_daemon(leaf)
+    return Publication(id_, kind, topic, message, latest)
+
+
+class MqttSender:
+    """Sends the outbox over one link, alerts first.
+
+    If the broker refuses revision 1 of an alert and takes revision 2, both stay in the outbox and
+    go again in order. Sending only the first again would leave the older one retained.
+    """
+
+    def __init__(self, store: Store, link: Link, topics: Topics) -> None:
+        self._store, self._link, self._topics = store, link, topics
+        self._outbox = Outbox(store, "mqtt")
+        self._in_flight: dict[int, Publication] = {}  # by message id
+        self._delivered: list[int] = []
+        self._retry_delay = FIRST_RETRY
+        self._retry_at: float | None = None
+        self._start_over()
+
+    @property
+    def busy(self) -> bool:
+        """Whether messages are waiting for room in the window."""
+        return bool(self._ready) or self._more
+
+    @property
+    def idle(self) -> bool:
+        return not (self.busy or self._in_flight or self._unechoed)
+
+    def restore_retained(self, *, everything: bool) -> None:
+        """Within a transaction, queue the open alerts or all that is retained, lest it was lost."""
+        # The broker may have a later message already, which an older one must not displace.
+        self._outbox.mark_outdated()
+        self._outbox.repost(everything=everything)
+
+    def notify(self) -> None:
+        """The outbox has grown."""
+        self._more = self._more_alerts = True
+
+    def send(self) -> None:
+        """Note what the broker has confirmed, and fill the window again."""
+        self._read_receipts()
+        if self._retry_at and time.monotonic() > self._retry_at:
+            if self._in_flight:
+                return
+            self._retry()
+        link = self._link
+        if self._more_alerts:
+            self._fetch_alerts()
+        while len(self._in_flight) < link.window and not link.lost and self._fill():
+            one = self._ready.popleft()
+            size = len(one.topic.encode()) + len(one.message.encode()) + _PACKET_OVERHEAD
+            if size > link.max_packet:
+                self._refused(one, f"larger than the broker's limit of {link.max_packet} bytes")
+                continue
+            if self._needs_echo(one):
+                self._unechoed.setdefault(one.topic, deque()).append(one)
+                self._schedule_retry()
+            mid = link.publish(one.topic, one.message, retain=one.retain)
+            self._in_flight[mid] = one
+
+    def hear_echo(self, delivery: Delivery) -> None:
+        """MQTT 3.1.1 confirms even a forbidden publish, so only hearing an alert back is proof."""
+        waiting = self._unechoed.get(delivery.topic)
+        if waiting and waiting[0].message.encode() == delivery.payload:
+            self._delivered.append(waiting.popleft().id)
+            if not waiting:
+                del self._unechoed[delivery.topic]
+            if not self._blocked:
+                self._retry_at = None
+                if self._unechoed:
+                    self._schedule_retry()
+
+    def remove_delivered(self) -> None:
+        """Within a transaction, delete what was delivered."""
+        self._outbox.remove(self._delivered)
+        self._delivered = []
+
+    @property
+    def has_delivered(self) -> bool:
+        return bool(self._delivered)
+
+    def _start_over(self) -> None:
+        """Forget what was sent, so that all that is still in the outbox goes again."""
+        self._ready: deque[Publication] = deque()  # fetched, and not yet sent
+        self._blocked: set[str] = set()  # topics on which the broker refused a message
+        self._unechoed: dict[str, deque[Publication]] = {}  # by topic; see `hear_echo`
+        self._retry_at = None
+        self._last_alert = self._last_other = 0  # the highest ids fetched
+        self.notify()
+
+    def _fetch_alerts(self) -> None:
+        if self._ready and self._ready[0].kind == "alert":
+            return
+        alerts = self._fetch(self._last_alert, alerts=True)
+        self._more_alerts = len(alerts) == self._link.window
+        self._last_alert = alerts[-1].id if alerts else self._last_alert
+        self._ready.extendleft(reversed(alerts))
+
+    def _fill(self) -> bool:
+        """Have the next message ready, if there is one."""
+        if self._more_alerts:
+            self._fetch_alerts()
+        if self._more and not self._ready:
+            others = self._fetch(self._last_other, alerts=False)
+            self._more = len(others) == self._link.window
+            self._last_other = others[-1].id if others else self._last_other
+            self._ready.extend(others)
+        return bool(self._ready)
+
+    def _fetch(self, after: int, *, alerts: bool) -> list[Publication]:
+        events = self._outbox.read(alerts=alerts, after=after, limit=self._link.window)
+        return [publication(self._topics, id_, event) for id_, event in events]
+
+    def _read_receipts(self) -> None:
+        receipts, self._link.receipts = self._link.receipts, []
+        for mid, refusal in receipts:
+            one = self._in_flight.pop(mid, None)
+            if refusal:
+                self._refused(one, refusal)
+            elif one and one.topic not in self._blocked and not self._needs_echo(one):
+                self._delivered.append(one.id)
+
+    def _needs_echo(self, one: Publication) -> bool:
+        return one.kind == "alert" and not self._link.is_v5
+
+    def _refused(self, one: Publication | None, refusal: str) -> None:
+        metrics.REFUSED.inc()
+        topic = one.topic if one else "the daemon's status"
+        log.error("the broker refused a publish; check its ACL", topic=topic, reason=refusal)
+        # Rejections and responses are not tried again, or a flood of them would fill the disk.
+        if one and one.kind in ("rejection", "response"):
+            self._delivered.append(one.id)
+        elif one:
+            self._blocked.add(one.topic)
+            self._schedule_retry()
+
+    def _schedule_retry(self) -> None:
+        """Start over after a while, unless all has been delivered by then."""
+        self._retry_at = self._retry_at or time.monotonic() + self._retry_delay
+
+    def _retry(self) -> None:
+        if self._unechoed:
+            log.error(
+                "an alert did not come back from the broker; its ACL must allow read and write",
+                topic=next(iter(self._unechoed)),
+            )
+        with self._store.transaction():
+            self.remove_delivered()
+            self._outbox.mark_outdated()
+        self._retry_delay = min(2 * self._retry_delay, LAST_RETRY)
+        self._start_over()

@@ -1,0 +1,133 @@
+"""The stored cycles, which are the truth about every engine."""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rulwatch_daemon.cycle import Arrival, Cycle, by_name
+from rulwatch_daemon.store.database import Store
+
+
+class Stored(NamedTuple):
+    id: int
+    life: int
+    number: int
+    time: str | None
+    readings: bytes
+    superseded: float | None
+
+
+def layouts(store: Store) -> dict[int, list[str]]:
+    """The channels that cycles were stored with, by the id of their layout."""
+    return {id_: json.loads(names) for id_, names in store.execute("SELECT * FROM layouts")}
+
+
+def prune_ended_lives(store: Store, before: float) -> int:
+    """Drop the cycles and predictions of lives that ended before a time. Count the cycles."""
+    ended = "(engine, life) IN (SELECT engine, life FROM ended_lives WHERE ended < ?)"
+    with store.transaction():
+        store.execute(f"DELETE FROM predictions WHERE {ended}", (before,))
+        cycles = store.execute(f"DELETE FROM cycles WHERE {ended}", (before,))
+    store.execute("VACUUM")
+    return cycles.rowcount
+
+
+class Archive:
+    """Reads and writes cycles in one bundle's channels, whichever bundle stored them."""
+
+    def __init__(self, store: Store, channels: Sequence[str]) -> None:
+        self._store = store
+        self._channels = list(channels)
+        self._layouts = layouts(store)
+        ours = (id_ for id_, names in self._layouts.items() if names == self._channels)
+        self._layout = next(ours, None)
+
+    def add(self, engine: int, life: int, cycle: Cycle, now: float) -> None:
+        if self._layout is None:
+            insert = "INSERT INTO layouts (channels) VALUES (?)"
+            self._layout = self._store.execute(insert, (json.dumps(self._channels),)).lastrowid
+        layout, received = self._layout, cycle.held.received if cycle.held else now
+        self._store.execute(
+            "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
+            (
+                engine,
+                life,
+                cycle.number,
+                cycle.time,
+                received,
+                layout,
+                cycle.readings,
+                cycle.unread,
+            ),
+        )
+
+    def numbered(self, engine: int, number: int) -> list[Stored]:
+        """Every version of the cycles of this number, in every life."""
+        return self._select("engine = ? AND cycle = ?", (engine, number))
+
+    def life(self, engine: int, life: int) -> list[Stored]:
+        """One life as corrected, in order."""
+        condition = "engine = ? AND life = ? AND superseded IS NULL ORDER BY cycle"
+        return self._select(condition, (engine, life))
+
+    def span(self, engine: int, life: int) -> tuple[int | None, int | None]:
+        """The lowest and highest cycle number of a life."""
+        earliest, newest = self._store.execute(
+            "SELECT min(cycle), max(cycle) FROM cycles"
+            " WHERE engine = ? AND life = ? AND superseded IS NULL",
+            (engine, life),
+        ).fetchone()
+        return earliest, newest
+
+    def reaches_back(self, engine: int, life: int, number: int) -> bool:
+        """Whether a life has a cycle of this number or a lower one."""
+        query = (
+            "SELECT 1 FROM cycles WHERE engine = ? AND life = ? AND cycle <= ?"
+            " AND superseded IS NULL LIMIT 1"
+        )
+        return bool(self._store.value(query, engine, life, number))
+
+    def next_after(self, engine: int, life: int, number: int) -> int | None:
+        """The lowest cycle number of a life that is above this one."""
+        query = (
+            "SELECT min(cycle) FROM cycles WHERE engine = ? AND life = ? AND cycle > ?"
+            " AND superseded IS NULL"
+        )
+        following: int | None = self._store.value(query, engine, life, number)
+        return following
+
+    def supersede(self, stored: Stored, now: float) -> Cycle:
+        """Take a cycle out of its life, and give it back as if it had just left quarantine."""
+        received, unread = self._store.execute(
+            "UPDATE cycles SET superseded = ? WHERE id = ? RETURNING received, unread",
+            (now, stored.id),
+        ).fetchone()
+        values = by_name(self._channels, stored.readings)
+        source = {"cycle": stored.number, "time": stored.time, "values": values}
+        held = Arrival(received, stored.id)
+        return Cycle(
+            source,
+            stored.number,
+            None,
+            stored.time,
+            stored.readings,
+            unread,
+            held=held,
+            mapped=True,
+        )
+
+    def _select(self, condition: str, parameters: tuple[int, ...]) -> list[Stored]:
+        columns = "id, life, cycle, time, readings, superseded, layout"
+        rows = self._store.execute(f"SELECT {columns} FROM cycles WHERE {condition}", parameters)
+        return [
+            Stored(id_, life, number, time, self._convert(readings, layout), superseded)
+            for id_, life, number, time, readings, superseded, layout in rows
+        ]
+
+    def _convert(self, readings: bytes, layout: int) -> bytes:
+        if layout == self._layout:
+            return readings
+        values = by_name(self._layouts[layout], readings)
+        return np.array([values.get(channel) for channel in self._channels], float).tobytes()

@@ -1,0 +1,31 @@
+-- The outbox holds events for any output, where it held MQTT's topics. Some names get plainer.
+
+ALTER TABLE engines RENAME heard_watch TO heard_online;
+ALTER TABLE engines RENAME strikes TO consecutive_rejections;
+ALTER TABLE engines RENAME troubles TO recent_unusable;
+ALTER TABLE quarantine RENAME own TO mapped;
+UPDATE meta SET key = 'online_seconds' WHERE key = 'watch';
+
+CREATE TABLE subscriptions (kind TEXT, output TEXT, PRIMARY KEY (kind, output)) STRICT, WITHOUT ROWID;
+INSERT INTO subscriptions SELECT value, 'mqtt' FROM json_each('["prediction", "alert", "rejection", "response"]');
+
+ALTER TABLE outbox RENAME TO old_outbox;
+CREATE TABLE outbox (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, output TEXT NOT NULL, kind TEXT NOT NULL, fleet TEXT,
+    engine TEXT, alert_kind TEXT, message TEXT NOT NULL, latest INTEGER NOT NULL
+) STRICT;
+-- A prefix can have any number of levels, so a topic is read from its end: PREFIX/north/17/rejected,
+-- or PREFIX/north/17/alert/silent. PREFIX/daemon/NAME/rejected is about no engine.
+WITH split AS (
+    SELECT *, '[' || replace(json_quote(topic), '/', '","') || ']' AS levels,
+        message GLOB '{"reason":"bad_topic"*' AS no_engine
+    FROM old_outbox
+)
+INSERT INTO outbox SELECT id, 'mqtt',
+    iif(kind != 'notice', kind, iif(topic GLOB '*/response', 'response', 'rejection')),
+    iif(no_engine, NULL, json_extract(levels, iif(kind = 'alert', '$[#-4]', '$[#-3]'))),
+    iif(no_engine, NULL, json_extract(levels, iif(kind = 'alert', '$[#-3]', '$[#-2]'))),
+    iif(kind = 'alert', json_extract(levels, '$[#-1]'), NULL), message, retain
+FROM split;
+DROP TABLE old_outbox;
+CREATE INDEX outbox_alerts ON outbox (id) WHERE kind = 'alert';

@@ -1,0 +1,129 @@
+"""Cycles that cannot be used yet. They wait, as sent, for a command or for more cycles."""
+
+from typing import NamedTuple
+from zlib import crc32
+
+from pydantic_core import from_json, to_json
+
+from rulwatch_daemon.cycle import Arrival, Cycle, Reader
+from rulwatch_daemon.store.database import Store
+from rulwatch_daemon.store.engines import EngineRow
+from rulwatch_models.cycles.admission import CONFLICT, WILD
+
+MAX_HELD_FOR_A_REASON = 5000  # for each engine, so that one fault leaves room for another
+MAX_HELD = 200_000
+MAX_HELD_BYTES = 2**14  # for each cycle
+
+
+class Held(NamedTuple):
+    id: int
+    life: int | None
+    number: int | None
+    reason: str
+    follows: int
+
+
+def count_held(store: Store) -> int:
+    return int(store.value("SELECT count(*) FROM quarantine"))
+
+
+class Quarantine:
+    def __init__(self, store: Store, reader: Reader) -> None:
+        self._store = store
+        self._reader = reader
+        self._size: int | None = None  # counted when first needed
+        self._without_wild: set[int] = set()  # engines; this spares most cycles a query
+
+    def contains(self, engine: EngineRow, cycle: Cycle, reason: str) -> bool:
+        query = (
+            "SELECT 1 FROM quarantine"
+            " WHERE engine = ? AND reason = ? AND cycle IS ? AND checksum = ? AND message = ?"
+        )
+        return bool(self._store.value(query, engine.id, reason, cycle.number, *_stored_form(cycle)))
+
+    def hold(self, engine: EngineRow, cycle: Cycle, reason: str, now: float) -> bool:
+        """Keep a cycle, and say whether there was room. One that was held before always fits."""
+        checksum, text = _stored_form(cycle)
+        if self._size is None:
+            self._size = count_held(self._store)
+        if not cycle.held:
+            query = "SELECT count(*) FROM quarantine WHERE engine = ? AND reason = ?"
+            alike = self._store.value(query, engine.id, reason)
+            is_full = alike >= MAX_HELD_FOR_A_REASON or self._size >= MAX_HELD
+            if is_full or len(text) > MAX_HELD_BYTES:
+                return False
+        last_stored = "SELECT coalesce(max(id), 0) FROM cycles"
+        received, follows, id_ = cycle.held or Arrival(now, self._store.value(last_stored))
+        self._store.execute(
+            "INSERT INTO quarantine VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *(id_, engine.id, cycle.life, cycle.number, reason),
+                *(received, follows, cycle.mapped, checksum, text),
+            ),
+        )
+        self._size += 1
+        self._without_wild.discard(engine.id)
+        return True
+
+    def held(self, engine: EngineRow) -> list[Held]:
+        """All that is held for an engine, in order of arrival."""
+        query = "SELECT id, life, cycle, reason, follows FROM quarantine WHERE engine=? ORDER BY id"
+        return [Held(*row) for row in self._store.execute(query, (engine.id,))]
+
+    def wild(self, engine: EngineRow) -> dict[int, int]:
+        """By id, the number of each cycle that waits for neighbours to confirm it."""
+        if engine.id in self._without_wild:
+            return {}
+        rows = self._store.execute(
+            "SELECT id, cycle FROM quarantine"
+            " WHERE engine = ? AND reason = ? AND (life IS NULL OR life = ?) ORDER BY id",
+            (engine.id, WILD, engine.life),
+        ).fetchall()
+        if not rows:
+            self._without_wild.add(engine.id)
+        return dict(rows)
+
+    def conflicts(self, engine: EngineRow) -> set[int]:
+        """The numbers that came again with other readings since the newest cycle was stored."""
+        rows = self._store.execute(
+            "SELECT cycle FROM quarantine WHERE engine = :id AND reason = :reason AND follows >="
+            " (SELECT max(id) FROM cycles WHERE engine = :id AND cycle = :newest)",
+            {"id": engine.id, "reason": CONFLICT, "newest": engine.newest},
+        )
+        return {number for (number,) in rows}
+
+    def release_all(self, engine: EngineRow) -> list[Cycle]:
+        return self.release([held.id for held in self.held(engine)])
+
+    def read(self, id_: int) -> Cycle:
+        """A held cycle, read with today's bundle and column map."""
+        life, received, follows, mapped, text = self._store.execute(
+            "SELECT life, received, follows, mapped, message FROM quarantine WHERE id = ?", (id_,)
+        ).fetchone()
+        cycle = self._reader.read_one(from_json(text), mapped=bool(mapped))
+        cycle.life, cycle.held = cycle.life or life, Arrival(received, follows, id_)
+        return cycle
+
+    def release(self, ids: list[int]) -> list[Cycle]:
+        cycles = [self.read(id_) for id_ in ids]
+        self.remove(ids)
+        return cycles
+
+    def remove(self, ids: list[int]) -> None:
+        self._store.executemany("DELETE FROM quarantine WHERE id = ?", zip(ids))
+        if self._size is not None:
+            self._size -= len(ids)
+
+    def pin_to_life(self, ids: list[int], life: int) -> None:
+        """Keep these out of later lives."""
+        update = "UPDATE quarantine SET life = ? WHERE id = ? AND life IS NULL"
+        self._store.executemany(update, [(life, id_) for id_ in ids])
+
+    def recount(self) -> None:
+        self._size = None
+
+
+def _stored_form(cycle: Cycle) -> tuple[int, str]:
+    """The columns `checksum` and `message`."""
+    message = to_json(cycle.source, inf_nan_mode="null")
+    return crc32(message), message.decode()

@@ -1,0 +1,136 @@
+-- The newest format. A change here needs a script in migrations/, and a new FORMAT in files.py.
+-- Times are Unix seconds. A `message` is the JSON that was published or received (messages.py).
+
+-- What is true now -------------------------------------------------------------------------------
+
+CREATE TABLE engines (
+    id          INTEGER PRIMARY KEY AUTOINCREMENT,
+    fleet       TEXT NOT NULL,
+    name        TEXT NOT NULL,
+    status      TEXT NOT NULL DEFAULT 'running',  -- running, parked, retired or moved
+    moved_to    INTEGER,                          -- the engine that left this name, if one did
+    life        INTEGER NOT NULL DEFAULT 1,
+    first_cycle INTEGER NOT NULL DEFAULT 1,       -- the number that this life starts from
+    earliest    INTEGER,                          -- lowest and highest cycle stored in this life
+    newest      INTEGER,
+    heard       REAL NOT NULL,
+    heard_online REAL NOT NULL,                   -- `heard`, in meta's `online_seconds`
+    consecutive_rejections INTEGER NOT NULL DEFAULT 0,
+    recent_unusable INTEGER NOT NULL DEFAULT 0,   -- a bit for each recent cycle, set if unusable
+    calm_cycles INTEGER NOT NULL DEFAULT 0,       -- towards clearing low_rul
+    stale       INTEGER NOT NULL DEFAULT 0,       -- not judged since bundle or thresholds changed
+    lower       REAL,                             -- of `prediction`, to sort by
+    prediction  TEXT,                             -- the newest message of this life
+    drift       BLOB,                             -- with it: float32 for each of meta's `sensors`
+    UNIQUE (fleet, name)
+) STRICT;
+CREATE INDEX stale_engines ON engines (id) WHERE stale;
+
+-- The latest revision of each kind of alert. It is open unless its state is 'cleared'.
+CREATE TABLE alerts (
+    engine   INTEGER NOT NULL,
+    kind     TEXT NOT NULL,
+    state    TEXT NOT NULL,
+    severity TEXT NOT NULL,
+    message  TEXT NOT NULL,
+    PRIMARY KEY (engine, kind)
+) STRICT;
+
+-- Cycles that cannot be used yet, as they were sent, so that a new mapping can read them afresh.
+CREATE TABLE quarantine (
+    id       INTEGER PRIMARY KEY AUTOINCREMENT,
+    engine   INTEGER NOT NULL,
+    life     INTEGER,           -- once it is known
+    cycle    INTEGER,
+    reason   TEXT NOT NULL,
+    received REAL NOT NULL,
+    follows  INTEGER NOT NULL,  -- the id of the last cycle stored before it came
+    mapped   INTEGER NOT NULL,  -- whether `message` is in our names, so that no column map applies
+    checksum INTEGER NOT NULL,  -- of `message`, to find a repeat among cycles that have no number
+    message  TEXT NOT NULL
+) STRICT;
+CREATE INDEX quarantine_by_engine ON quarantine (engine, reason, cycle, checksum);
+
+-- The last message that was committed under each of MQTT's 65,535 packet ids.
+CREATE TABLE packets (id INTEGER PRIMARY KEY, digest BLOB NOT NULL) STRICT;
+
+-- The kinds of event that each output wants. MQTT gets them all, from the store's first day.
+CREATE TABLE subscriptions (kind TEXT, output TEXT, PRIMARY KEY (kind, output)) STRICT, WITHOUT ROWID;
+INSERT INTO subscriptions SELECT value, 'mqtt' FROM json_each('["prediction", "alert", "rejection", "response"]');
+
+-- The events that each output has not provably delivered.
+CREATE TABLE outbox (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    output     TEXT NOT NULL,
+    kind       TEXT NOT NULL,
+    fleet      TEXT,             -- with `engine`, the name at the time; null if it is about none
+    engine     TEXT,
+    alert_kind TEXT,
+    message    TEXT NOT NULL,    -- empty if the last prediction or alert is withdrawn
+    latest     INTEGER NOT NULL  -- whether it replaces the last one, as a late cycle's does not
+) STRICT;
+CREATE INDEX outbox_alerts ON outbox (id) WHERE kind = 'alert';
+
+-- JSON values. `policy`: bundle, cap, sensors, confidence and thresholds in force.
+-- `online_seconds`: ever spent online. `filters`: what the broker's session is subscribed to.
+-- `revisions`: after a restore, the number that alerts' revisions go on from.
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
+
+-- The record, which only grows -------------------------------------------------------------------
+
+CREATE TABLE layouts (id INTEGER PRIMARY KEY, channels TEXT NOT NULL UNIQUE) STRICT;
+
+CREATE TABLE cycles (
+    id         INTEGER PRIMARY KEY,
+    engine     INTEGER NOT NULL,
+    life       INTEGER NOT NULL,
+    cycle      INTEGER NOT NULL,
+    time       TEXT,
+    received   REAL NOT NULL,
+    layout     INTEGER NOT NULL,
+    readings   BLOB NOT NULL,  -- float64 for each channel of the layout, NaN where missing
+    unread     TEXT,           -- JSON of the fields that matched no channel
+    superseded REAL            -- when it was amended, voided or handed to another life
+) STRICT;
+CREATE INDEX cycles_by_engine ON cycles (engine, cycle);
+
+-- A cycle can have several: the one with the highest id is the latest word on it.
+CREATE TABLE predictions (
+    id      INTEGER PRIMARY KEY,
+    engine  INTEGER NOT NULL,
+    life    INTEGER NOT NULL,
+    cycle   INTEGER NOT NULL,
+    issued  REAL NOT NULL,
+    message TEXT NOT NULL
+) STRICT;
+CREATE INDEX predictions_by_engine ON predictions (engine, life);
+
+CREATE TABLE events (
+    id      INTEGER PRIMARY KEY,
+    engine  INTEGER NOT NULL,
+    life    INTEGER NOT NULL,
+    at      REAL NOT NULL,
+    kind    TEXT NOT NULL,  -- alert, rejection or command
+    message TEXT NOT NULL
+) STRICT;
+CREATE INDEX events_by_engine ON events (engine);
+CREATE INDEX alerts_by_id ON events (json_extract(message, '$.id')) WHERE kind = 'alert';
+
+CREATE TABLE ended_lives (
+    engine      INTEGER NOT NULL,
+    life        INTEGER NOT NULL,
+    first_cycle INTEGER NOT NULL,
+    ended       REAL NOT NULL,
+    outcome     TEXT NOT NULL,  -- failed or removed
+    PRIMARY KEY (engine, life)
+) STRICT;
+
+-- By name, because a retained command comes back on the topic where it was left.
+CREATE TABLE commands (
+    fleet    TEXT NOT NULL,
+    name     TEXT NOT NULL,
+    id       TEXT NOT NULL,
+    message  TEXT NOT NULL,
+    response TEXT NOT NULL,
+    PRIMARY KEY (fleet, name, id)
+) STRICT;
