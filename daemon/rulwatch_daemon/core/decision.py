@@ -72,9 +72,12 @@ def _admit(
     """Find each cycle's life, and ask `admit` about those that are new to the current one."""
     decision, manifest = Decision(engine.life), context.policy.manifest
     offered: list[tuple[int, Cycle]] = []
+    first_offers: dict[int, bytes] = {}  # their readings, by number
     for cycle in cycles:
         try:
-            _place(context, engine, cycle, decision, offered)
+            if number := _place(context, engine, cycle, decision, first_offers):
+                offered.append((number, cycle))
+                first_offers.setdefault(number, cycle.readings)
         except UnusableError as problem:
             decision.refused.append((cycle, problem.with_traceback(None)))
     if not offered:
@@ -103,13 +106,9 @@ def _admit(
 
 
 def _place(
-    context: Context,
-    engine: Engine,
-    cycle: Cycle,
-    decision: Decision,
-    offered: list[tuple[int, Cycle]],
-) -> None:
-    """Count a cycle as a repeat, put it with an ended life, or offer it to the current one."""
+    context: Context, engine: Engine, cycle: Cycle, decision: Decision, offered: dict[int, bytes]
+) -> int | None:
+    """Return a cycle's number if it is new to the current life. Note a repeat or a straggler."""
     if (number := cycle.number) is None or not cycle.readings:
         assert cycle.problem
         raise cycle.problem
@@ -117,19 +116,18 @@ def _place(
     for life, twin in decision.stragglers.get(number, {}).items():  # as good as stored
         versions.append(Stored(0, life, number, twin.time, twin.readings, None))
     moved = context.archive.numbered(engine.moved_to, number) if engine.moved_to else []
-    if (versions or moved) and any(
-        _repeats(cycle, stored, decision.life) for stored in versions + moved
-    ):
+    is_stored = any(_repeats(cycle, stored, decision.life) for stored in versions + moved)
+    if is_stored or offered.get(number) == cycle.readings:  # whichever life it claims
         decision.repeats += 1
-        return
-    life = _life_of(context, engine, cycle, decision.life, is_first=not offered)
+        return None
+    life = _life_of(context, engine, cycle, decision, is_first=not offered)
     if versions and any(stored.life == life and not stored.superseded for stored in versions):
         raise _conflict(life, number)
     if life < decision.life:
         decision.stragglers.setdefault(number, {})[life] = cycle
-    else:
-        decision.life = life
-        offered.append((number, cycle))
+        return None
+    decision.life = life
+    return number
 
 
 def _conflict(life: int, number: int) -> UnusableError:
@@ -152,10 +150,11 @@ def _life_so_far(
 
 
 def _life_of(
-    context: Context, engine: Engine, cycle: Cycle, current: int, *, is_first: bool
+    context: Context, engine: Engine, cycle: Cycle, decision: Decision, *, is_first: bool
 ) -> int:
     """The life that a new cycle belongs to. Raise UnusableError if none can take it."""
     assert cycle.number
+    current = decision.life
     if not engine.watched:
         raise UnusableError(engine.status, f"{engine} has {engine.status}")
     if cycle.problem:
@@ -170,7 +169,9 @@ def _life_of(
     if cycle.number >= engine.first_cycle:
         return cycle.life or current
     # The counter ran on through an overhaul, so this may be a straggler of the life before.
-    if not cycle.life and context.archive.reaches_back(engine.id, current - 1, cycle.number):
+    earlier = (n for n, lives in decision.stragglers.items() if current - 1 in lives)
+    reaches_back = context.archive.reaches_back(engine.id, current - 1, cycle.number)
+    if not cycle.life and (reaches_back or any(n <= cycle.number for n in earlier)):
         return current - 1
     raise UnusableError("unknown_life", f"this life began at cycle {engine.first_cycle}")
 

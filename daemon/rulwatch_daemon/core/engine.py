@@ -11,7 +11,7 @@ from rulwatch_daemon.store.record import Record
 from rulwatch_models.features.state import State
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class Engine(EngineRow):
     alerts: dict[AlertKind, Alert] = field(default_factory=dict)  # the open ones
     state: State | None = None  # None until it is rebuilt from the stored cycles
@@ -45,8 +45,8 @@ class Engines:
     def find(self, fleet: str, name: str, *, catch_up: bool = True) -> Engine | None:
         """The engine of this name, with no prediction outstanding. `save` writes its changes."""
         engine = self._loaded.get((fleet, name))
-        if not engine and (row := load_engine(self._store, fleet, name)):
-            engine = self._loaded[fleet, name] = Engine(**vars(row))
+        if not engine and (engine := load_engine(self._store, fleet, name, Engine)):
+            self._loaded[fleet, name] = engine
             engine.alerts = Record(self._store).open_alerts(engine)
         if engine:
             self._touched[engine.id] = engine

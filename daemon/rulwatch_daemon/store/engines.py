@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from rulwatch_daemon.names import REPLAY_PREFIX
 from rulwatch_daemon.store.database import Store
@@ -15,7 +15,7 @@ REPLAYED = f"fleet GLOB '{REPLAY_PREFIX}*'"
 Names = list[tuple[str, str]]  # fleet and engine
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class EngineRow:
     """The columns that the core keeps in memory. schema.sql says what they hold."""
 
@@ -35,14 +35,15 @@ class EngineRow:
     calm_cycles: int
 
 
+E = TypeVar("E", bound=EngineRow)
 _COLUMNS = [column.name for column in fields(EngineRow)]
 _CHANGING = _COLUMNS[_COLUMNS.index("status") :]
 
 
-def load_engine(store: Store, fleet: str, name: str) -> EngineRow | None:
+def load_engine(store: Store, fleet: str, name: str, as_: type[E]) -> E | None:
     query = f"SELECT {', '.join(_COLUMNS)} FROM engines WHERE fleet = ? AND name = ?"
     row = store.execute(query, (fleet, name)).fetchone()
-    return EngineRow(*row) if row else None
+    return as_(*row) if row else None
 
 
 class Census(NamedTuple):
