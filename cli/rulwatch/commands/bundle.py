@@ -22,9 +22,8 @@ def show(
     bundle = load_bundle(name)
     manifest, origin = bundle.manifest, bundle.manifest.provenance
     if json:
-        typer.echo(manifest.model_dump_json())
+        typer.echo(bundle.manifest_json)
         return
-    confidences = manifest.calibration.confidences if manifest.calibration else ()
     facts = {
         "Bundle": bundle.label,
         "Recipe": f"{origin.recipe}, seed {origin.seed}",
@@ -36,7 +35,6 @@ def show(
         "Window": f"{manifest.window} cycles",
         "RUL cap": f"{manifest.cap} cycles; the longest life was {manifest.oldest}",
         "Alerts": f"warning below {manifest.threshold:g}, critical below {manifest.critical:g}",
-        "Confidences": ", ".join(map(str, confidences)),
         "Trained on": ", ".join(origin.data),
         "Engines": f"{len(origin.fitted_on)} to fit, {len(origin.calibrated_on)} to calibrate",
         "Held-out scores": "\n".join(

@@ -17,12 +17,11 @@ _OUTER_LEVELS = (0.0001, 0.001)
 
 def upgrade(content: dict[str, Any]) -> dict[str, Any]:
     """Spell out, as fields, the rules that were fixed when format 1 was written."""
-    has_summary = any(model["life_summary"] for model in content["models"].values())
     return content | {
         "format": 2,
         "pace": {"step": 1, "warm_up": content["window"], "late_after": 0.24 * content["cap"] / 3},
         "scaling": _scaling(content["scaling"]),
-        "inputs": {"summary": _SUMMARY if has_summary else ()},
+        "inputs": {"summary": _SUMMARY},
         "output": "mean",
         "least_noise": 0.004,
         "calibration": _calibration(**content["calibration"]),
