@@ -91,7 +91,9 @@ _LITE = Recipe(
         partial_copies=4,
         partial_weight=0.2,
         damaged_copies=4,
-        damaged_weight=0.15,
+        damaged_weight=0.2,
+        overhauled_copies=2,
+        overhauled_weight=0.05,
     ),
 )
 _IMITATE = Stage(rate=3e-3, batch=64, steps=2000, decay=0.01, largest_gradient=1)

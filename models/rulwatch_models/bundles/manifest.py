@@ -75,6 +75,22 @@ class Scaling(_Record):
     wear: Array
 
 
+class ShiftTests(_Record):
+    """How the sensors of sound engines move together: see `features.shifts`."""
+
+    precision: Array  # (tests, sensors, sensors) inverse covariance
+    limits: Array  # (tests, sensors) the misfit beyond which a sensor has shifted
+
+
+class RecoveryTest(_Record):
+    """What new engines read like: see `features.recovery`."""
+
+    new: Array  # (indicators,) their mean wear
+    precision: Array  # (indicators, indicators) its inverse covariance
+    like_new: float  # the distance within which almost all of them lie
+    least_gain: float  # how much nearer than at its worst an engine must have come
+
+
 class Pace(_Record):
     """How an engine's cycles are counted."""
 
@@ -120,7 +136,7 @@ class AgeModel(_Record):
 
     shape: float = Field(gt=0)
     scale: float = Field(gt=0)
-    factors: Array  # (histories, levels) each calibrated quantile's probability, as log-odds
+    factors: Array  # (histories, levels) the log of the cumulative hazard up to each quantile
     weight: Array  # (histories, bands) its share of the published prediction
 
 
@@ -151,6 +167,8 @@ class Manifest(_Record):
     oldest: int
     pace: Pace
     scaling: Scaling
+    shift_tests: ShiftTests | None = None
+    recovery_test: RecoveryTest | None = None
     inputs: Inputs
     output: Output
     least_noise: float  # added to the noise that a network predicts, in its own units

@@ -97,6 +97,82 @@ def spike(
     return replace(cycles, readings=readings)
 
 
+def step_sensor(
+    cycles: Cycles, sensors: Sequence[int], rng: Generator, size: float | None = None
+) -> Cycles:
+    """From a random cycle on, one sensor is off by `size` deviations of its noise.
+
+    Without a `size` it is 2 to 8 deviations, up or down, as when a sensor has been replaced.
+    """
+    size = size or rng.choice([-1, 1]) * rng.uniform(2, 8)
+    since_onset = np.arange(len(cycles.ages)) - rng.integers(len(cycles.ages))
+    return _add_to_one(cycles, sensors, rng, size * (since_onset >= 0))
+
+
+def drift_sensor(
+    cycles: Cycles, sensors: Sequence[int], rng: Generator, size: float | None = None
+) -> Cycles:
+    """One sensor drifts by `size` deviations of its noise in 200 cycles: by 5, if not given."""
+    size = size or rng.choice([-5, 5])
+    since_onset = np.arange(len(cycles.ages)) - at_start_or_any_time(len(cycles.ages), rng)
+    return _add_to_one(cycles, sensors, rng, size * np.maximum(since_onset, 0) / 200)
+
+
+def double_noise(cycles: Cycles, sensors: Sequence[int], rng: Generator) -> Cycles:
+    """Every sensor's noise doubles, from the start or from a random cycle on."""
+    readings = cycles.readings.copy()
+    noisy = readings[at_start_or_any_time(len(readings), rng) :]
+    extra = 3**0.5 * _noise(cycles, sensors)[list(sensors)]  # variances add: 1 + 3 is 2 squared
+    noisy[:, sensors] += extra * rng.standard_normal((len(noisy), len(sensors)))
+    return replace(cycles, readings=readings)
+
+
+def offset_counter(cycles: Cycles, sensors: Sequence[int], rng: Generator) -> Cycles:
+    """The counter is 100 to 12,000 ahead, as when it counts cycles since the engine was built."""
+    return replace(cycles, ages=cycles.ages + round(100 * 120 ** rng.random()))
+
+
+def overhaul(
+    cycles: Cycles, sensors: Sequence[int], rng: Generator, earlier: Cycles | None = None
+) -> Cycles:
+    """An `earlier` life comes first, and the counter runs on through an unreported overhaul.
+
+    Half the time that life is cut short. Without another, it is a copy of this one.
+    """
+    earlier = earlier or cycles
+    if rng.random() < 0.5:
+        earlier = earlier.keeping(earlier.ages <= rng.choice(earlier.ages))
+    ages = cycles.ages - cycles.ages[0] + earlier.ages[-1] + 1
+    return Cycles(np.append(earlier.ages, ages), np.vstack([earlier.readings, cycles.readings]))
+
+
+def _add_to_one(cycles: Cycles, sensors: Sequence[int], rng: Generator, error: Floats) -> Cycles:
+    """Add `error`, (cycles,), in deviations of its noise, to one of the sensors."""
+    readings, sensor = cycles.readings.copy(), rng.choice(sensors)
+    readings[:, sensor] += error * _noise(cycles, sensors)[sensor]
+    return replace(cycles, readings=readings)
+
+
+def _noise(cycles: Cycles, sensors: Sequence[int]) -> Floats:
+    """The deviation of each channel's noise, (channels,), from the engine's first 100 cycles.
+
+    Each cycle is compared with the one, of the 20 before, that was run most like it, as the other
+    channels tell. So a change of operating condition is not taken for noise.
+    """
+    readings = np.nan_to_num(cycles.readings[:100])
+    if len(readings) < 2:
+        return np.zeros(readings.shape[1])
+    others = np.delete(readings, list(sensors), axis=1)
+    others = others / np.maximum(others.std(axis=0), 1e-12)
+    rows = np.arange(1, len(readings))
+    before = np.maximum(rows[:, None] - np.arange(1, 21), 0)
+    unlike = np.abs(others[rows, None] - others[before]).sum(axis=2)
+    moves = np.abs(readings[rows] - readings[before[rows - 1, unlike.argmin(axis=1)]])
+    ordinary = moves <= 3 * np.quantile(moves, 0.75, axis=0)
+    noise: Floats = np.sqrt((moves**2 * ordinary).sum(axis=0) / (2 * ordinary.sum(axis=0)))
+    return noise
+
+
 FAULTS: dict[str, Fault] = {
     "joined-late": join_late,
     "skipped-cycles": skip_cycles,
@@ -104,4 +180,9 @@ FAULTS: dict[str, Fault] = {
     "missing-sensor": lose_sensor,
     "stuck-sensor": stick_sensor,
     "spikes": spike,
+    "sensor-step": step_sensor,
+    "sensor-drift": drift_sensor,
+    "doubled-noise": double_noise,
+    "counter-offset": offset_counter,
+    "overhaul": overhaul,
 }

@@ -10,6 +10,8 @@ import numpy as np
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest, Scaling
 
+_FAR = 0.1  # of the range seen in training
+
 
 @dataclass(frozen=True)
 class Refusal:
@@ -30,9 +32,10 @@ class Standardised:
     known: Bools  # (cycles,) whether the settings are those of a known condition
     complete: Bools  # (cycles,) whether every used channel has a reading
     unseen: Bools  # (cycles, sensors) outside the range seen in training
+    far: Bools  # (cycles, sensors) outside it by more than noise would explain
     wild: Bools  # (cycles, sensors) too far outside it to be believed
 
-    def __getitem__(self, rows: slice) -> "Standardised":
+    def __getitem__(self, rows: slice | Bools) -> "Standardised":
         return Standardised(*(array[rows] for array in vars(self).values()))
 
 
@@ -58,6 +61,7 @@ def standardise(manifest: Manifest, readings: Floats) -> Standardised:
     settings = np.where(np.isnan(settings), (low + high) / 2, np.clip(settings, low, high))
     origin = scaling.condition_low.min(axis=0)
     span = scaling.condition_high.max(axis=0) - origin
+    margin = _FAR * (scaling.high - scaling.low) if scaling.clips else np.inf
     return Standardised(
         raw=raw,
         sensors=np.clip(sensors, scaling.low, scaling.high) if scaling.clips else sensors,
@@ -66,6 +70,7 @@ def standardise(manifest: Manifest, readings: Floats) -> Standardised:
         known=known,
         complete=np.isnan(used).sum(axis=1) == 0,
         unseen=(sensors < scaling.low) | (sensors > scaling.high),
+        far=(sensors < scaling.low - margin) | (sensors > scaling.high + margin),
         wild=(sensors < scaling.wild_below) | (sensors > scaling.wild_above),
     )
 

@@ -1,11 +1,27 @@
-"""Finds the sensors that an engine's own past shows to be faulty, and stands in for them."""
+"""Finds the readings that an engine's last few cycles show to be faulty, and stands in for them."""
+
+from enum import IntEnum
 
 import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
-from rulwatch_models.bundles.manifest import Manifest, Scaling
+from rulwatch_models.bundles.manifest import Manifest
 from rulwatch_models.features.screening import Standardised
 from rulwatch_models.features.state import FASTEST, States
+
+# A sensor's count rises with each cycle in which it is wild or missing, and falls with any other.
+# The fault has lasted once the count reaches this, and is over when the count is back at 0.
+_LASTING = 5
+
+
+class SensorFault(IntEnum):
+    """What has been wrong with a sensor for long enough that someone should look at it."""
+
+    NONE = 0
+    MISSING = 1
+    WILD = 2
+    STUCK = 3
+    SHIFTED = 4
 
 
 def find_faults(
@@ -18,7 +34,7 @@ def find_faults(
     stuck = states["repeats"] >= scaling.stuck_after
 
     # A jump is doubted only once, and only if it is alone. One that lasts, or that other sensors
-    # share, may be real damage, and must reach the networks.
+    # share, may be real damage, and must reach the averages.
     weights = np.maximum(states["weights"][:, FASTEST, None], 1)
     recent = states["sums"][:, FASTEST, : stuck.shape[1]] / weights
     jumped = np.abs(cycles.sensors - recent) > scaling.jump
@@ -28,14 +44,37 @@ def find_faults(
     return stuck, (cycles.wild | doubted) & ~stuck
 
 
-def fill_in(scaling: Scaling, sensors: Floats, faulty: Bools, condition: Ints) -> Floats:
-    """Replace faulty readings, (engines, sensors), by their expected value given the others."""
-    if not faulty.any():
+def note_lasting_faults(states: States, stuck: Bools, wild: Bools, missing: Bools) -> None:
+    """Update each sensor's `SensorFault` after a cycle. The arrays are (engines, sensors)."""
+    unusable, shifted, before = wild | missing, states["shifted"], states["fault"]
+    if not (unusable | stuck | shifted | (before | states["unusable"] > 0)).any():
+        return
+    count = (states["unusable"] + np.where(unusable, 1, -1)).clip(0, _LASTING)
+    lingers = (count > 0) & ((before == SensorFault.MISSING) | (before == SensorFault.WILD))
+    states["unusable"] = count
+    states["fault"] = np.select(
+        [stuck, (count == _LASTING) & missing, count == _LASTING, lingers, shifted],
+        [SensorFault.STUCK, SensorFault.MISSING, SensorFault.WILD, before, SensorFault.SHIFTED],
+    )
+
+
+def fill_in(precision: Floats, values: Floats, unknown: Bools) -> Floats:
+    """Replace the `unknown` among `values`, (..., sensors), by what the others lead one to expect.
+
+    `precision` is their inverse covariance, (..., sensors, sensors). Leading dimensions broadcast.
+    """
+    known = np.where(unknown, 0, values)
+    both = unknown[..., :, None] & unknown[..., None, :]
+    system = np.where(both, precision, np.eye(values.shape[-1]))
+    pull = -(precision @ known[..., None]) * unknown[..., None]
+    filled: Floats = known + np.linalg.solve(system, pull)[..., 0]
+    return filled
+
+
+def fill_in_cycles(manifest: Manifest, sensors: Floats, faulty: Bools, condition: Ints) -> Floats:
+    """`fill_in` for one cycle of each engine, (engines, sensors), in its operating `condition`."""
+    if not (rows := faulty.any(axis=1)).any():
         return sensors
-    filled = np.where(faulty, 0, sensors)
-    rows = faulty.any(axis=1)
-    unknown, precision = faulty[rows], scaling.precision[condition[rows]]
-    system = np.where(unknown[:, :, None] & unknown[:, None], precision, np.eye(faulty.shape[1]))
-    pull = -(precision @ filled[rows, :, None]) * unknown[..., None]
-    filled[rows] += np.linalg.solve(system, pull)[..., 0]
+    filled = sensors.copy()
+    filled[rows] = fill_in(manifest.scaling.precision[condition[rows]], sensors[rows], faulty[rows])
     return filled

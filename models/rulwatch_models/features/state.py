@@ -40,11 +40,25 @@ class Flag(IntFlag):
     STUCK_SENSOR = auto()
     OUTLIER = auto()
     BEYOND_TRAINING = auto()
+    SHIFTED_SENSOR = auto()
+    RECOVERED = auto()
 
 
 def spans(manifest: Manifest) -> Floats:
     """The spans of the exponential averages, in cycles."""
     return np.array([max(manifest.cap * share, 2 * manifest.pace.step) for share in SPAN_SHARES])
+
+
+def full_weights(manifest: Manifest) -> Floats:
+    """The weight that each exponential average reaches if no cycle is missing."""
+    return (spans(manifest) + 1) / (2 * manifest.pace.step)
+
+
+def averages(states: States) -> Floats:
+    """(engines, averages, columns), in the columns of `sums`."""
+    # After a very long gap, or before the first usable cycle, a weight can be 0.
+    means: Floats = states["sums"] / np.maximum(states["weights"], 1e-300)[..., None]
+    return means
 
 
 def record_type(manifest: Manifest) -> np.dtype[np.void]:
@@ -60,6 +74,8 @@ def record_type(manifest: Manifest) -> np.dtype[np.void]:
             ("longest_gap", "i8"),
             ("seen", "i8"),  # how many cycles were used
             ("flags", "i8"),
+            ("recovered_age", "i8"),  # when it last came to read like new, or 0
+            ("most_worn", "f8"),  # its greatest distance from new since then
             ("raw", "f8", (sensors,)),  # the newest readings, to notice that they repeat
             # Columns: sensors, settings, wear indicators, the share of sensors filled in.
             ("sums", "f8", (AVERAGES, channels + indicators + 1)),
@@ -67,8 +83,13 @@ def record_type(manifest: Manifest) -> np.dtype[np.void]:
             ("latest", "f8", (indicators,)),  # the wear indicators, hardly smoothed
             ("roughness", "f8", (indicators,)),  # a sum of how far they stray from their average
             ("window", "f4", (manifest.window, manifest.buffer_width)),  # the buffer
+            ("conditions", "i4", (len(manifest.scaling.wear),)),  # the cycles used in each
             ("repeats", "i4", (sensors,)),
             ("jumped", "?", (sensors,)),
+            ("aside", "?", (sensors,)),  # suspected of a shift, and left out of the summary
+            ("shifted", "?", (sensors,)),  # beyond doubt
+            ("unusable", "i1", (sensors,)),  # how often it was wild or missing of late
+            ("fault", "i1", (sensors,)),  # a `SensorFault`
         ],
         align=True,
     )

@@ -10,6 +10,7 @@ import numpy as np
 
 from rulwatch_models.arrays import Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest
+from rulwatch_models.features.shifts import sound_averages
 from rulwatch_models.features.state import (
     BASELINE,
     BASELINE_SHARE,
@@ -17,8 +18,9 @@ from rulwatch_models.features.state import (
     LIFELONG,
     ROUGHNESS_SPAN,
     States,
+    averages,
+    full_weights,
     record_type,
-    spans,
 )
 
 
@@ -36,7 +38,7 @@ class _Parts:
 
     def __init__(self, manifest: Manifest, states: States) -> None:
         self._manifest, self._states = manifest, states
-        self._averages = _averages(states)
+        self._averages = sound_averages(manifest, states)
         self._wear = self._averages[..., len(manifest.used.names) : -1]
 
     def baseline(self) -> Floats:
@@ -57,12 +59,13 @@ class _Parts:
 
     def latest(self) -> Floats:
         """What the very newest cycles add to the level."""
-        latest: Floats = self._states["latest"] - self.level()
+        level = averages(self._states)[:, FASTEST, len(self._manifest.used.names) : -1]
+        latest: Floats = self._states["latest"] - level
         return latest
 
     def roughness(self) -> Floats:
         """How noisy they are, as a logarithm."""
-        weights = self._states["weights"][:, ROUGHNESS_SPAN, None]
+        weights = np.maximum(self._states["weights"][:, ROUGHNESS_SPAN, None], 1e-300)
         roughness: Floats = np.log(0.03 + self._states["roughness"] / weights)
         return roughness
 
@@ -72,13 +75,14 @@ class _Parts:
         return self._averages[:, LIFELONG, len(used.sensors) : len(used.names)]
 
     def filled_in(self) -> Floats:
-        """The share of readings that were filled in: at first, and lately."""
-        return 10 * self._averages[:, [BASELINE, FASTEST + 1], -1]
+        """The share of readings that were filled in or set aside: at first, and lately."""
+        aside = self._states["aside"].mean(axis=1, keepdims=True)
+        filled_in: Floats = 10 * (self._averages[:, [BASELINE, FASTEST + 1], -1] + aside)
+        return filled_in
 
     def skipped(self) -> Floats:
         """How empty each average is: 0 if no cycle is missing from its span, and -1 if all are."""
-        full = (spans(self._manifest) + 1) / (2 * self._manifest.pace.step)
-        skipped: Floats = self._states["weights"][:, FASTEST:] / full - 1
+        skipped: Floats = self._states["weights"][:, FASTEST:] / full_weights(self._manifest) - 1
         return skipped
 
     def age(self) -> Floats:
@@ -136,7 +140,7 @@ def rescale(manifest: Manifest, summary: Floats) -> Floats:
 
 def summary_columns(manifest: Manifest) -> list[str]:
     """The part that each column of a life summary belongs to."""
-    any_state = np.ones(1, record_type(manifest))
+    any_state = np.zeros(1, record_type(manifest))
     parts = _chosen_parts(manifest, any_state)
     return [name for name, part in parts.items() for _ in range(part.shape[1])]
 
@@ -153,11 +157,5 @@ def history(manifest: Manifest, states: States) -> Ints:
 
 def drift(manifest: Manifest, states: States) -> Floats:
     """How far each sensor is from the engine's own baseline, (engines, sensors)."""
-    averages = _averages(states)[..., : len(manifest.used.sensors)]
-    return averages[:, FASTEST + 1] - averages[:, BASELINE]
-
-
-def _averages(states: States) -> Floats:
-    # After a very long gap, or before the first usable cycle, a weight can be 0.
-    averages: Floats = states["sums"] / np.maximum(states["weights"], 1e-300)[..., None]
-    return averages
+    means = sound_averages(manifest, states)[..., : len(manifest.used.sensors)]
+    return means[:, FASTEST + 1] - means[:, BASELINE]

@@ -6,8 +6,10 @@ import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest
+from rulwatch_models.features.recovery import has_recovered
 from rulwatch_models.features.screening import Standardised, standardise
-from rulwatch_models.features.sensor_faults import fill_in, find_faults
+from rulwatch_models.features.sensor_faults import SensorFault, fill_in_cycles, find_faults, note_lasting_faults
+from rulwatch_models.features.shifts import review_sensors
 from rulwatch_models.features.state import (
     BASELINE,
     BASELINE_SHARE,
@@ -23,6 +25,11 @@ from rulwatch_models.features.state import (
 from rulwatch_models.features.summary import summarise
 
 _CHUNK = 2048  # states handed out at a time: this bounds memory on large inputs
+# What an engine forgets when it has recovered.
+_WEAR_SO_FAR = (
+    *("seen", "gap_age", "longest_gap", "most_worn", "sums", "weights", "roughness"),
+    *("conditions", "aside", "shifted"),
+)
 
 
 class StateTracker:
@@ -78,37 +85,59 @@ class StateTracker:
 
     def _step(self, states: States, ages: Ints, cycles: Standardised) -> None:
         """Take one cycle into each of `states`."""
-        manifest, scaling = self._manifest, self._manifest.scaling
+        manifest = self._manifest
         stuck, outlier = find_faults(manifest, states, ages, cycles)
-        faulty = stuck | outlier | np.isnan(cycles.sensors)
-        sensors = fill_in(scaling, cycles.sensors, faulty, cycles.condition)
-        projection = scaling.wear[cycles.condition]
-        wear = (sensors[:, None] @ projection[:, :-1])[:, 0] + projection[:, -1]
-        faults = faulty.sum(axis=1)
-        values = np.column_stack([sensors, cycles.settings, wear, faults / faulty.shape[1]])
-
-        usable = faults <= scaling.spare_sensors
+        missing = np.isnan(cycles.sensors)
+        faulty = stuck | outlier | missing
+        usable = faulty.sum(axis=1) <= manifest.scaling.spare_sensors
         if usable.all():
-            self._remember(states, ages, values)
-        else:
+            self._use(states, ages, cycles, faulty)
+        elif usable.any():
             kept = states[usable]
-            self._remember(kept, ages[usable], values[usable])
+            self._use(kept, ages[usable], cycles[usable], faulty[usable])
             states[usable] = kept
+        note_lasting_faults(states, stuck, outlier, missing)
 
         buffer_start = np.maximum(ages - manifest.window * manifest.pace.step, 0)
+        recovered = states["recovered_age"] > 0
+        beyond = (ages > manifest.oldest) | (cycles.far & ~faulty & ~states["aside"]).any(axis=1)
         states["age"] = ages
         states["flags"] = (
             Flag.WARMING_UP.value * (states["seen"] < manifest.pace.warm_up)
-            + Flag.JOINED_LATE.value * (states["first_age"] > manifest.pace.step)
+            + Flag.JOINED_LATE.value * ((states["first_age"] > manifest.pace.step) & ~recovered)
             + Flag.GAP.value * (states["gap_age"] > buffer_start)
             + Flag.MISSING_SENSOR.value * ~cycles.complete
             + Flag.STUCK_SENSOR.value * stuck.any(axis=1)
             + Flag.OUTLIER.value * outlier.any(axis=1)
-            + Flag.BEYOND_TRAINING.value * (ages > manifest.oldest)
+            + Flag.BEYOND_TRAINING.value * beyond
+            + Flag.SHIFTED_SENSOR.value * (states["fault"] == SensorFault.SHIFTED).any(axis=1)
+            + Flag.RECOVERED.value * recovered
         )
 
-    def _remember(self, states: States, ages: Ints, values: Floats) -> None:
-        """Add `values`, (engines, columns), to the averages, and roll the buffer on."""
+    def _use(self, states: States, ages: Ints, cycles: Standardised, faulty: Bools) -> None:
+        """Take in cycles that have enough working sensors. `faulty` is (engines, sensors)."""
+        manifest = self._manifest
+        sensors = fill_in_cycles(manifest, cycles.sensors, faulty, cycles.condition)
+        projection = manifest.scaling.wear[cycles.condition]
+        wear = (sensors[:, None] @ projection[:, :-1])[:, 0] + projection[:, -1]
+        values = np.column_stack([sensors, cycles.settings, wear, faulty.mean(axis=1)])
+        self._remember(states, ages, values, cycles.condition)
+        # Where wear has carried several sensors out of the known range, none can judge the others.
+        review_sensors(manifest, states, undecided=cycles.far.sum(axis=1) > 1)
+
+        if (recovered := has_recovered(manifest, states)).any():
+            afresh = states[recovered]
+            for name in _WEAR_SO_FAR:
+                afresh[name] = 0
+            afresh["recovered_age"] = ages[recovered]
+            self._remember(afresh, ages[recovered], values[recovered], cycles.condition[recovered])
+            states[recovered] = afresh
+        if manifest.buffer_width:
+            sensors = fill_in_cycles(manifest, sensors, states["aside"], cycles.condition)
+            self._roll_buffer(states, np.hstack([sensors, cycles.settings]))
+
+    def _remember(self, states: States, ages: Ints, values: Floats, condition: Ints) -> None:
+        """Add `values`, (engines, columns), to the averages."""
         manifest, step = self._manifest, self._manifest.pace.step
         channels = len(manifest.used.names)
         new = states["seen"] == 0
@@ -134,17 +163,16 @@ class StateTracker:
         states["longest_gap"] = np.maximum(states["longest_gap"], missed)
         states["used_age"] = ages
         states["seen"] += 1
-        if manifest.buffer_width and len(states):
-            self._roll_buffer(states, values[:, :channels], new)
+        states["conditions"][np.arange(len(states)), condition] += 1
 
-    def _roll_buffer(self, states: States, row: Floats, new: Bools) -> None:
+    def _roll_buffer(self, states: States, row: Floats) -> None:
         """A new engine's buffer is filled with its first row."""
         if (encoder := self._manifest.inputs.encoder) is not None:
             row = np.hstack([row, summarise(self._manifest, states)]) @ encoder
         window = states["window"]
         window[:, :-1] = window[:, 1:]
         window[:, -1] = row
-        if new.any():
+        if (new := states["seen"] == 1).any():
             window[new] = row[new, None]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rulwatch_models.arrays import Floats, Ints
-from rulwatch_models.bundles.manifest import FUSED, Calibration, Manifest
+from rulwatch_models.bundles.manifest import FUSED, AgeModel, Calibration, Manifest
 from rulwatch_models.inference.distribution import Distributions, from_quantiles
 from rulwatch_models.inference.monte_carlo import Estimate
 from rulwatch_models.inference.timescale import HALF_CYCLE, to_cycles
@@ -35,21 +35,17 @@ def from_sensors(
 
 def from_age(manifest: Manifest, ages: Ints, history: Ints) -> Distributions:
     """What the bundle's age model predicts for engines that have survived to `ages`, (cycles,)."""
-    model = manifest.age
-    assert model
-    hazards = np.logaddexp(0, model.factors)[history]  # still to be run up before each quantile
-    left = weibull_remaining(model.shape, model.scale, ages[:, None], hazards)
+    assert manifest.age
+    left = remaining_by_age(manifest.age, ages, history)
     return from_quantiles(_calibration(manifest).levels, left.clip(0, manifest.cap), manifest.cap)
 
 
-def weibull_remaining(
-    shape: Floats | float, scale: Floats | float, ages: Ints, hazards: Floats
-) -> Floats:
-    """The RUL at which engines of these `ages` will have run up so much more cumulative hazard."""
-    now = np.maximum(ages - HALF_CYCLE, 1e-9)
+def remaining_by_age(model: AgeModel, ages: Ints, history: Ints) -> Floats:
+    """The quantiles of RUL, (cycles, levels): when so much more hazard will have been run up."""
+    now = np.maximum(ages[:, None] - HALF_CYCLE, 1e-9)
     # In logarithms, because lives that hardly differ give a shape in the hundreds.
-    total = np.logaddexp(shape * np.log(now / scale), np.log(np.maximum(hazards, 1e-300)))
-    left: Floats = scale * np.exp(np.minimum(total / shape, 50)) - ages
+    total = np.logaddexp(model.shape * np.log(now / model.scale), model.factors[history])
+    left: Floats = model.scale * np.exp(np.minimum(total / model.shape, 50)) - ages[:, None]
     return left
 
 

@@ -12,6 +12,7 @@ from rulwatch_models.bundles.manifest import FUSED
 from rulwatch_models.errors import BundleError, RulwatchError
 from rulwatch_models.features import summary
 from rulwatch_models.features.screening import Refusal, screen
+from rulwatch_models.features.sensor_faults import SensorFault
 from rulwatch_models.features.state import Flag, State, States, record_type
 from rulwatch_models.features.tracker import StateTracker
 from rulwatch_models.inference.calibrated import from_sensors, published
@@ -38,6 +39,8 @@ class Predictions:
     flags: list[tuple[str, ...]]
     models: dict[str, Floats]  # (rows, 3): each model's own RUL, lower and upper
     drift: Floats  # (rows, sensors) from the engine's baseline, in standard deviations
+    faults: Ints  # (rows, sensors) each sensor's `SensorFault`, which is 0 for a sound one
+    recovered_age: Ints  # the age at which the engine last came to read like new, or 0
     sensors: tuple[str, ...]
 
     def risk(self, threshold: Floats | float) -> Floats:
@@ -46,6 +49,11 @@ class Predictions:
         It is rounded up, so that it exceeds 0.05 exactly when a 90% `lower` is below the threshold.
         """
         return np.ceil(self.distributions.cdf(threshold).round(10) * 1e4 - 1e-6) / 1e4 + 0.0
+
+    def faulty_sensors(self, row: int) -> dict[str, str]:
+        """The sensors that have stayed `missing`, `wild`, `stuck` or `shifted`, by name."""
+        each = zip(self.sensors, self.faults[row].tolist(), strict=True)
+        return {sensor: SensorFault(fault).name.lower() for sensor, fault in each if fault}
 
     def evidence(self, row: int, count: int = 3) -> list[tuple[str, float]]:
         """The sensors that have drifted most, with their drift."""
@@ -101,8 +109,9 @@ class Predictor:
             self._levels, np.empty((count, len(self._levels))), np.empty(count), manifest.cap
         )
         models: dict[str, Floats] = {name: np.empty((count, 3)) for name in manifest.models}
-        flags = np.empty(count, np.int64)
+        flags, recovered_age = np.empty((2, count), np.int64)
         drift = np.empty((count, len(manifest.used.sensors)))
+        faults = np.empty(drift.shape, np.int64)
 
         records = self._tracker.unpack(states)
         for rows, after in self._tracker.follow(records, engines, ages, readings, wanted):
@@ -110,7 +119,8 @@ class Predictor:
             fused.quantiles[at], fused.mean[at] = made[FUSED].quantiles, made[FUSED].mean
             for name, bounds in models.items():
                 bounds[at] = made[name].bounds(self.confidence)
-            flags[at] = after["flags"]
+            flags[at], faults[at] = after["flags"], after["fault"]
+            recovered_age[at] = after["recovered_age"]
             drift[at] = summary.drift(manifest, after).round(2)
 
         rul, lower, upper = fused.bounds(self.confidence).T
@@ -123,6 +133,8 @@ class Predictor:
             flags=[_flag_names(bits) for bits in flags.tolist()],
             models=models,
             drift=drift,
+            faults=faults,
+            recovered_age=recovered_age,
             sensors=manifest.used.sensors,
         )
         return predictions, self._tracker.pack(records)
@@ -151,8 +163,8 @@ class Predictor:
         from rulwatch_models.inference.torch_backend import TorchBackend
 
         on_gpu = TorchBackend(manifest, weights, device)
-        state = np.ones(_TRIAL_BATCH, record_type(manifest))
-        trial = state["window"], summary.summarise(manifest, state)
+        state = np.zeros(_TRIAL_BATCH, record_type(manifest))
+        trial = state["window"] + 0.5, summary.summarise(manifest, state)
         found, expected = (
             MonteCarlo(manifest, weights, backend, None).estimate(*trial)[FUSED].centre
             for backend in (on_gpu, OnnxBackend(self.bundle))

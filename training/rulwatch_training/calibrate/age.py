@@ -35,8 +35,8 @@ def fit_weibull(runs: Sequence[Run]) -> tuple[float, float]:
     return float(_SHAPES[best]), float(np.exp(log_scales[best]))
 
 
-def log_odds_within(shape: Floats, scale: Floats, ages: Ints, rul: Floats) -> Floats:
-    """The log-odds that engines of these `ages` have less than `rul` left. All are (n,)."""
+def log_odds_within(shape: float, scale: float, ages: Ints, rul: Floats) -> Floats:
+    """The log-odds that engines of these `ages` have less than `rul` left. Both are (n,)."""
     now, then = (
         shape * np.log(np.maximum(age, 1e-9) / scale) for age in (ages - HALF_CYCLE, ages + rul)
     )
@@ -44,6 +44,14 @@ def log_odds_within(shape: Floats, scale: Floats, ages: Ints, rul: Floats) -> Fl
         log_hazard = then + np.log(-np.expm1(np.minimum(now - then, 0)))
     hazard = np.exp(log_hazard.clip(-30, 30))
     return np.where(log_hazard < -30, log_hazard, hazard + np.log(-np.expm1(-hazard)))
+
+
+def log_hazard_of(log_odds: Floats) -> Floats:
+    """The log of the cumulative hazard that gives these odds of failure.
+
+    It grows in step with the log of age, so one unusually long life stays a moderate outlier.
+    """
+    return np.where(log_odds < -30, log_odds, np.log(np.logaddexp(0, log_odds.clip(min=-30))))
 
 
 def age_weights(

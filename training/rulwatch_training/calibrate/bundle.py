@@ -1,7 +1,7 @@
 """Completes a manifest with its calibration, its age model and its scores."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from rulwatch_models.inference.monte_carlo import Estimate
 from rulwatch_models.inference.timescale import HALF_CYCLE, from_cycles, to_cycles
 from rulwatch_models.metrics import covered
 from rulwatch_training.calibrate import quantiles
-from rulwatch_training.calibrate.age import age_weights, fit_weibull, log_odds_within
+from rulwatch_training.calibrate.age import age_weights, fit_weibull, log_hazard_of, log_odds_within
 from rulwatch_training.calibrate.censoring import truth_weights
 from rulwatch_training.data.runs import Run
 from rulwatch_training.data.samples import Samples
@@ -34,6 +34,9 @@ class Unseen:
 
 def calibrate(manifest: Manifest, unseen: Unseen, confidence: float) -> Manifest:
     """Calibrate under the name FUSED, and score the result at `confidence`."""
+    # The inputs have done their work, and would only be copied about.
+    nothing = np.empty((len(unseen.samples), 0))
+    unseen = replace(unseen, samples=replace(unseen.samples, window=nothing, summary=nothing))
     samples, estimate, cap = unseen.samples, unseen.estimate, manifest.cap
     bands = cap * np.array(quantiles.BAND_SHARES)
 
@@ -53,7 +56,7 @@ def calibrate(manifest: Manifest, unseen: Unseen, confidence: float) -> Manifest
     sensors = calibrated.from_sensors(manifest, estimate, samples.history)
 
     representative = _representative(samples)
-    age_factors, age = _by_age(unseen, representative, cap)
+    age = _by_age_unseen(unseen, representative, cap)
     weights = truth_weights(samples.rul, samples.failed, cap, samples.weight)
     truth, in_band = np.minimum(samples.rul, cap), calibrated.band_weights(bands, sensors.mean)
     failures = len(np.unique(samples.engine[samples.failed]))
@@ -75,22 +78,21 @@ def calibrate(manifest: Manifest, unseen: Unseen, confidence: float) -> Manifest
         SENSORS_ONLY: scored(np.zeros_like(shares)),
         AGE_ONLY: scored(np.ones_like(shares)),
     }
-    shape, scale = fit_weibull(unseen.runs)
-    model = AgeModel(shape=shape, scale=scale, factors=age_factors.round(4), weight=shares)
+    model = _fit_age(unseen.runs, samples[representative], cap)
+    model = model.model_copy(update={"weight": shares})
     provenance = manifest.provenance.model_copy(update={"validation": validation})
     return manifest.model_copy(update={"age": model, "provenance": provenance})
 
 
-def _scores(
-    samples: Samples, cap: int, log_odds: Callable[[Floats], Floats], rows: Bools | None = None
-) -> quantiles.Scores:
+def _scores(samples: Samples, cap: int, log_odds: Callable[[Floats], Floats]) -> quantiles.Scores:
     """Score `samples`, given the predicted log-odds that each one's RUL is under a value."""
     exact = samples.failed & (samples.rul < cap)
     least = np.minimum(samples.rul + ~samples.failed, cap)  # a survivor outlived its last cycle
     high = np.where(exact, log_odds(least + HALF_CYCLE), np.inf)
     value = quantiles.score_within(log_odds(least - HALF_CYCLE), high, np.random.default_rng(0))
-    columns = (value, exact, samples.weight, samples.engine, samples.failed, samples.history)
-    return quantiles.Scores(*(column if rows is None else column[rows] for column in columns))
+    return quantiles.Scores(
+        value, exact, samples.weight, samples.engine, samples.failed, samples.history
+    )
 
 
 def _representative(samples: Samples) -> Bools:
@@ -108,22 +110,28 @@ def _representative(samples: Samples) -> Bools:
     return chosen
 
 
-def _by_age(unseen: Unseen, rows: Bools, cap: int) -> tuple[Floats, Distributions]:
-    """The age model's factors, and what it predicts for each sample without that engine's fold."""
-    samples, folds = unseen.samples, unseen.folds
-    fits = [
-        fit_weibull([run for run, fold in zip(unseen.runs, folds, strict=True) if fold != left_out])
-        for left_out in range(folds.max() + 1)
-    ]
-    shape, scale = np.array(fits)[folds[samples.engine]].T
-    factors = quantiles.by_history(
-        _scores(samples, cap, lambda rul: log_odds_within(shape, scale, samples.age, rul), rows)
-    )
-    hazards = np.logaddexp(0, factors)[samples.history]
-    left = calibrated.weibull_remaining(
-        shape[:, None], scale[:, None], samples.age[:, None], hazards
-    )
-    return factors, from_quantiles(quantiles.LEVELS, left.clip(0, cap), cap)
+def _fit_age(runs: Sequence[Run], samples: Samples, cap: int) -> AgeModel:
+    """A Weibull distribution, reshaped to the quantiles that these very engines show.
+
+    Two parameters cannot learn engines by heart, and the widening for few failures allows for them.
+    """
+    shape, scale = fit_weibull(runs)
+    scores = _scores(samples, cap, lambda rul: log_odds_within(shape, scale, samples.age, rul))
+    factors = quantiles.by_history(replace(scores, value=log_hazard_of(scores.value)))
+    return AgeModel(shape=shape, scale=scale, factors=factors.round(4), weight=np.empty(0))
+
+
+def _by_age_unseen(unseen: Unseen, representative: Bools, cap: int) -> Distributions:
+    """What age models predict for each sample, when fitted without that engine's fold."""
+    samples, folds = unseen.samples, unseen.folds[unseen.samples.engine]
+    left = np.empty((len(samples), len(quantiles.LEVELS)))
+    for fold in np.unique(folds):
+        runs = [run for run, its in zip(unseen.runs, unseen.folds, strict=True) if its != fold]
+        own = folds == fold
+        # Where engines were set aside to calibrate, there are samples of no others.
+        model = _fit_age(runs, samples[representative & (~own | own.all())], cap)
+        left[own] = calibrated.remaining_by_age(model, samples.age[own], samples.history[own])
+    return from_quantiles(quantiles.LEVELS, left.clip(0, cap), cap)
 
 
 def _figures(

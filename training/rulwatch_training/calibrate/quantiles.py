@@ -51,7 +51,7 @@ def score_within(low: Floats, high: Floats, rng: np.random.Generator) -> Floats:
     narrow. This is the randomised probability integral transform.
     """
     drawn = special.logit(rng.uniform(special.expit(low), special.expit(high)))
-    return np.where(np.isinf(high), low, np.clip(drawn, low, high)).clip(-1e4, 1e4)
+    return np.where(np.isinf(high), low, np.clip(drawn, low, high)).clip(-1e4, 1e13)
 
 
 def by_history(scores: Scores) -> Floats:
@@ -75,8 +75,9 @@ def by_history_and_band(scores: Scores, in_band: Floats) -> Floats:
 
 def _alike(scores: Scores, history: History) -> Floats:
     """Select the predictions with this history, or all if too few have it."""
-    alike = 1.0 * (scores.history == history)
-    return alike if _failures(scores, alike) >= FEWEST_FAILURES else np.ones_like(alike)
+    alike, everyone = 1.0 * (scores.history == history), np.ones(len(scores.value))
+    enough = min(FEWEST_FAILURES, _failures(scores, everyone))
+    return alike if _failures(scores, alike) >= max(enough, 1) else everyone
 
 
 def _failures(scores: Scores, share: Floats) -> int:
@@ -116,5 +117,6 @@ def _quantiles(scores: Scores, share: Floats, caution: float) -> Floats:
         found: Floats = values[rises][place.clip(max=len(reached) - 1)]
         return found
 
-    slope = max(float(np.diff(at(ends))[0] / np.diff(ends)[0]), 0.0)
-    return np.asarray(at(inside) + slope * (wanted - inside))
+    knots = np.array([ends[0], ends.mean(), ends[1]])
+    below, above = np.diff(at(knots)) / np.diff(knots)  # the slope of each tail
+    return np.asarray(at(inside) + np.where(wanted < inside, below, above) * (wanted - inside))

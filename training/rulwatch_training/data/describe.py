@@ -15,6 +15,7 @@ from rulwatch_models.errors import DataError
 from rulwatch_models.features.screening import screen
 from rulwatch_models.features.state import BASELINE_SHARE
 from rulwatch_models.networks.trunks import Convolutions
+from rulwatch_training.data.limits import with_limits
 from rulwatch_training.data.runs import Run, concatenate
 from rulwatch_training.data.scaling import Recorded, find_conditions, fit_scaling, varying
 from rulwatch_training.recipes import Recipe
@@ -83,7 +84,7 @@ def describe(
         often_missing=int(np.quantile(np.isnan(sensed[:, useful]).sum(axis=1), 0.998)),
     )
     ours = recipe.committee is not None
-    return Manifest(
+    manifest = Manifest(
         name=name,
         channels=channels,
         used=Channels(tuple(settings), tuple(np.array(sensors)[useful].tolist())),
@@ -100,6 +101,7 @@ def describe(
         least_noise=0.0 if ours else 0.1,
         provenance=provenance,
     )
+    return with_limits(manifest, runs)
 
 
 def _pace(steps: Ints, window: int, cap: int) -> Pace:

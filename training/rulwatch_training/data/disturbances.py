@@ -6,6 +6,7 @@ includes them, and `evaluate --disturb` measures what is left of the coverage.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -21,23 +22,27 @@ _PACE_DEVIATION = 0.12
 _SHORTEST_STRETCHED = 40  # cycles
 
 
-def _for_runs(fault: faults.Fault) -> Disturbance:
+def for_runs(fault: faults.Fault) -> Disturbance:
     def disturb(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
         cycles = fault(faults.Cycles(run.ages, run.readings), sensors, rng)
-        # If the fault renumbers the cycles, the end of the life moves with them.
-        end = run.end + int(cycles.ages[-1] - run.ages[-1])
-        return replace(run, ages=cycles.ages, readings=cycles.readings, end=end)
+        # If the fault renumbers the cycles, the life moves with them.
+        moved = int(cycles.ages[-1] - run.ages[-1])
+        begins = int(run.ages[0]) + moved if moved else run.begins
+        return replace(
+            run, ages=cycles.ages, readings=cycles.readings, end=run.end + moved, begins=begins
+        )
 
     return disturb
 
 
-DISTURBANCES = {name: _for_runs(fault) for name, fault in faults.FAULTS.items()}
-join_late = DISTURBANCES["joined-late"]
-skip_cycles = DISTURBANCES["skipped-cycles"]
-outage = DISTURBANCES["outage"]
-lose_sensor = DISTURBANCES["missing-sensor"]
-stick_sensor = DISTURBANCES["stuck-sensor"]
-spike = DISTURBANCES["spikes"]
+DISTURBANCES = {name: for_runs(fault) for name, fault in faults.FAULTS.items()}
+join_late, outage = DISTURBANCES["joined-late"], DISTURBANCES["outage"]
+
+
+def after_overhaul(run: Run, earlier: Run, rng: Generator) -> Run:
+    """The run follows the life of another engine, with the counter running on."""
+    life = faults.Cycles(earlier.ages, earlier.readings)
+    return for_runs(partial(faults.overhaul, earlier=life))(run, (), rng)
 
 
 def join_at_any_age(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
@@ -70,19 +75,29 @@ def stretch(run: Run, rng: Generator) -> Run:
     return replace(run, ages=ages, readings=run.readings[rows], end=float(round(end)))
 
 
-# A sensor is lost twice over, since several may fail in one engine.
-_MIX = (skip_cycles, lose_sensor, lose_sensor, stick_sensor)
+# Each disturbance's chance. A sensor is lost twice over, since several may fail in one engine.
+_MIX = (
+    ("doubled-noise", 0.2),
+    ("sensor-step", 0.25),
+    ("sensor-drift", 0.25),
+    ("skipped-cycles", 0.2),
+    ("missing-sensor", 0.2),
+    ("missing-sensor", 0.2),
+    ("stuck-sensor", 0.15),
+)
 
 
 def damage(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
     """A random mix of disturbances, which may be none."""
-    for disturb in _MIX:
-        if rng.random() < 0.25:
-            run = disturb(run, sensors, rng)
+    for name, chance in _MIX:
+        if rng.random() < chance:
+            run = DISTURBANCES[name](run, sensors, rng)
     return run
 
 
 def disturb_all(manifest: Manifest, runs: Sequence[Run], name: str) -> list[Run]:
     """Every run with the named disturbance, the same each time."""
     rng = np.random.default_rng(0)
+    if name == "overhaul":
+        return [after_overhaul(run, runs[index - 1], rng) for index, run in enumerate(runs)]
     return [DISTURBANCES[name](run, manifest.sensor_columns, rng) for run in runs]

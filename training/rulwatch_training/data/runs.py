@@ -22,6 +22,7 @@ class Run:
     readings: Floats  # (cycles, channels)
     end: float  # the age at which it failed, or else up to which it is known to have survived
     failed: bool = True  # if not, the engine is censored: still running, or removed
+    begins: int = 0  # cycles under this age are of an earlier life, and have no RUL to judge
 
     @property
     def rul(self) -> Floats:

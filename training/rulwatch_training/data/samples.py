@@ -13,7 +13,7 @@ from rulwatch_models.features.screening import screen
 from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.features.summary import history, summarise
 from rulwatch_models.features.tracker import StateTracker
-from rulwatch_training.data.disturbances import damage, join_at_any_age, outage, stretch
+from rulwatch_training.data.disturbances import after_overhaul, damage, join_at_any_age, outage, stretch
 from rulwatch_training.data.runs import Run, concatenate
 
 _MOST_FOLLOWED = 1_200_000  # cycles in the copies of one kind, which bounds the time taken
@@ -50,6 +50,8 @@ class Mix:
     partial_weight: float = 0.0
     damaged_copies: int = 0
     damaged_weight: float = 0.0
+    overhauled_copies: int = 0  # each follows another engine's life
+    overhauled_weight: float = 0.0
 
 
 def sample(manifest: Manifest, runs: Sequence[Run], mix: Mix, most: int, rng: Generator) -> Samples:
@@ -67,11 +69,15 @@ def sample(manifest: Manifest, runs: Sequence[Run], mix: Mix, most: int, rng: Ge
         for i, run in copies(mix.partial_copies)
     ]
     damaged = [(i, damage(run, sensors, rng)) for i, run in copies(mix.damaged_copies)]
-    whole_weight = 1 - mix.partial_weight - mix.damaged_weight
+    overhauled = [
+        (i, after_overhaul(run, runs[i - 1], rng)) for i, run in copies(mix.overhauled_copies)
+    ]
+    whole_weight = 1 - mix.partial_weight - mix.damaged_weight - mix.overhauled_weight
     kinds = [
         (copies(mix.stretched_copies or 1), whole_weight, not mix.stretched_copies),
         (partial, mix.partial_weight, False),
         (damaged, mix.damaged_weight, False),
+        (overhauled, mix.overhauled_weight, False),
     ]
     parts = [
         part
@@ -101,7 +107,8 @@ def _follow(
     near_failure = failed & (end - ages < manifest.cap)
     boost = max(1.0, _LEAST_NEAR_FAILURE / max(float(near_failure.mean()), 1e-9))
     chance = np.minimum(most / len(ages) * np.where(near_failure, boost, 1), 1)
-    wanted = rng.random(len(ages)) < chance
+    begun = ages >= np.array([run.begins for run in copies])[copy]
+    wanted = (rng.random(len(ages)) < chance) & begun
 
     tracker, engine = StateTracker(manifest), np.array(engines)[copy]
     states = tracker.unpack([NEW_STATE] * len(copies))
@@ -116,7 +123,7 @@ def _follow(
             history=history(manifest, after),
             engine=engine[rows],
             real=np.full(len(rows), real),
-            weight=weight / len(ages) / chance[rows],
+            weight=weight / begun.sum() / chance[rows],
         )
         for rows, after in tracker.follow(states, copy, ages, readings, wanted)
     ]

@@ -12,8 +12,8 @@ _SMALLEST_CONDITION = 30  # cycles
 _WORTH_A_SPLIT = 0.1  # the share of the sensors' variance that a setting must explain
 _FAINTEST_WEAR = 1e-3  # of the strongest indicator's variance
 _LONG_TAIL = 3  # knees from the median, which is six deviations of a normal distribution
-_ROOM_FOR_WEAR = 2.0  # times the range seen in training
-_NEVER = 1e18
+_ROOM_FOR_WEAR = 10.0  # times the range seen in training
+NEVER = 1e18
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,8 @@ def fit_scaling(recorded: Recorded, conditions: list[Ints], cap: int, *, robust:
         wild_below=low - room_below,
         wild_above=high + room_above,
         clips=True,
-        jump=np.where(counter, _NEVER, 1.5 * np.quantile(moves, 0.999, axis=0)),
-        stuck_after=np.where(counter, _NEVER, stuck_after),
+        jump=np.where(counter, NEVER, 1.5 * np.quantile(moves, 0.999, axis=0)),
+        stuck_after=np.where(counter, NEVER, stuck_after),
         spare_sensors=min(len(low) - 1, max(1, len(low) // 4, recorded.often_missing)),
         precision=np.linalg.inv(covariance + 1e-3 * np.eye(len(low))),
         wear=_fit_wear(standard, conditions, engines, reach=recorded.neighbourhood),

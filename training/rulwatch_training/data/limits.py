@@ -1,0 +1,106 @@
+"""Learns how far sound engines go, so that a shifted sensor or a recovery stands out.
+
+Each limit is set by engine, not by cycle: it is one that almost no training engine ever crossed in
+its whole life. Each engine is judged by statistics that were taken without it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rulwatch_models.arrays import Bools, Floats, Ints
+from rulwatch_models.bundles.manifest import Manifest, RecoveryTest, ShiftTests
+from rulwatch_models.features import recovery, shifts
+from rulwatch_models.features.screening import screen
+from rulwatch_models.features.state import BASELINE_SHARE, NEW_STATE
+from rulwatch_models.features.tracker import StateTracker
+from rulwatch_training.data.runs import Run, concatenate
+from rulwatch_training.data.scaling import NEVER
+from rulwatch_training.data.split import FOLDS
+
+_MOST_CYCLES = 200_000
+_FALSE_ALARMS = 0.008  # the share of engines that may cross a limit
+_FEW_ENGINES = 8  # with so many, limits are doubled; with ten times as many, raised by a tenth
+_LEAST_MISFIT = 5.0  # deviations
+_LEAST_GAIN = 3.0
+_FEWEST_WITNESSES = 3  # sensors; of two that disagree, neither can be blamed
+_LEAST_EXPLAINED = 0.5  # of a sensor's drift, by the others'; otherwise it is taken as real
+
+
+def with_limits(manifest: Manifest, runs: Sequence[Run]) -> Manifest:
+    """Add the tests for shifted sensors, if the sensors can vouch for each other, and recovery."""
+    every = max(1, round(sum(len(run.ages) for run in runs) / _MOST_CYCLES))
+    engines, ages, readings = concatenate(runs[::every])
+    wanted = np.ones(len(ages), bool)
+    judged = np.delete(np.arange(len(ages)), list(screen(manifest, readings)))
+    tracker = StateTracker(manifest)
+    states = tracker.unpack([NEW_STATE] * (engines[-1] + 1))
+    moved = np.empty((len(shifts.TESTS), len(judged), len(manifest.used.sensors)))
+    wear = np.empty((len(judged), 2, manifest.scaling.wear.shape[2]))
+    seen = np.empty(len(judged), np.int64)
+    cycles = engines[judged], ages[judged], readings[judged], wanted[judged]
+    for rows, after in tracker.follow(states, *cycles):
+        moved[:, rows], seen[rows] = shifts.differences(manifest, after), after["seen"]
+        wear[rows] = recovery.recent_wear(manifest, after)
+    engines = np.unique(engines[judged], return_inverse=True)[1]
+    young = seen * manifest.pace.step <= max(BASELINE_SHARE * manifest.cap, manifest.pace.step)
+    settled = seen >= manifest.pace.warm_up / 3
+    tests = {
+        "shift_tests": _shift_tests(manifest, moved, engines),
+        "recovery_test": _recovery_test(wear, engines, young, settled),
+    }
+    return manifest.model_copy(update=tests)
+
+
+def _shift_tests(manifest: Manifest, moved: Floats, engines: Ints) -> ShiftTests | None:
+    """`moved` is (tests, cycles, sensors)."""
+    precision = _precision(moved)
+    unexplained = 1 / (precision[-2].diagonal() * (moved[-2] ** 2).mean(axis=0).clip(1e-12))
+    # A counter that leaps alone is no fault: it is how some machines announce their failure.
+    checked = (manifest.scaling.jump < NEVER) & (unexplained < 1 - _LEAST_EXPLAINED)
+    if checked.sum() < _FEWEST_WITNESSES or engines[-1] < 1:
+        return None
+    misfits = np.empty_like(moved)
+    for fold in range(FOLDS):
+        own = engines % FOLDS == fold
+        misfits[:, own] = shifts.misfits(_precision(moved[:, ~own]), moved[:, own])
+    worst = np.maximum.reduceat(misfits, _starts(engines), axis=1)  # (tests, engines, sensors)
+    # Some sensors stray further than others, as when their readings are coarsely rounded.
+    usual = np.quantile(worst, 0.9, axis=1).clip(min=_LEAST_MISFIT / 2)
+    rare = _rare((worst / usual[:, None])[..., checked].max(axis=(0, 2)))
+    limits = np.where(checked, np.maximum(rare * usual, _LEAST_MISFIT).round(3), NEVER)
+    return ShiftTests(precision=precision, limits=limits)
+
+
+def _recovery_test(wear: Floats, engines: Ints, young: Bools, settled: Bools) -> RecoveryTest:
+    """`wear` is (cycles, 2, indicators), as `recovery.recent_wear` gives it."""
+    new = wear[young & settled, 0] if (young & settled).any() else wear[young, 0]
+    # Counters may all read 0 when new, so a little of the whole life's spread is mixed in.
+    spread = np.atleast_2d(np.cov(new.T, bias=True))
+    spread += 0.01 * np.diag(wear[:, 0].var(axis=0)) + 1e-9 * np.eye(len(spread))
+    test = RecoveryTest(
+        new=new.mean(axis=0), precision=np.linalg.inv(spread), like_new=0, least_gain=0
+    )
+    like_new = float(np.quantile(recovery.distance_from_new(test, new), 0.98))
+    gains = []
+    for rows in np.split(np.arange(len(engines)), _starts(engines)[1:]):
+        now, lately = recovery.distance_from_new(test, wear[rows]).T
+        most_worn = np.maximum.accumulate(np.minimum(now, lately) * settled[rows])
+        gains.append(((most_worn - now) * (now < like_new)).max())
+    least_gain = max(1.1 * _rare(np.array(gains)), _LEAST_GAIN)
+    return test.model_copy(update={"like_new": like_new, "least_gain": least_gain})
+
+
+def _precision(moved: Floats) -> Floats:
+    covariance = moved.transpose(0, 2, 1) @ moved / moved.shape[1]
+    floor = 1e-4 * covariance.diagonal(axis1=1, axis2=2)[..., None] + 1e-9
+    return np.linalg.inv(covariance + floor * np.eye(moved.shape[2]))
+
+
+def _rare(worst: Floats) -> float:
+    """A value that the next engine's worst will hardly exceed, given each of these engines'."""
+    return float(np.quantile(worst, 1 - _FALSE_ALARMS) * (1 + _FEW_ENGINES / len(worst)))
+
+
+def _starts(engines: Ints) -> Ints:
+    return np.flatnonzero(np.diff(engines, prepend=-1))
