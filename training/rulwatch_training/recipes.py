@@ -89,11 +89,11 @@ _LITE = Recipe(
     mix=Mix(
         stretched_copies=12,
         partial_copies=4,
-        partial_weight=0.2,
+        partial_weight=0.15,
         damaged_copies=4,
         damaged_weight=0.2,
         overhauled_copies=2,
-        overhauled_weight=0.05,
+        overhauled_weight=0.1,
     ),
 )
 _IMITATE = Stage(rate=3e-3, batch=64, steps=2000, decay=0.01, largest_gradient=1)

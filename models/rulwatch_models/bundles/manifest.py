@@ -86,9 +86,10 @@ class RecoveryTest(_Record):
     """What new engines read like: see `features.recovery`."""
 
     new: Array  # (indicators,) their mean wear
-    precision: Array  # (indicators, indicators) its inverse covariance
+    new_precision: Array  # (indicators, indicators) its inverse covariance
+    noise_precision: Array  # the same for the noise of one engine
     like_new: float  # the distance within which almost all of them lie
-    least_gain: float  # how much nearer than at its worst an engine must have come
+    least_gain: float  # how far back an engine must have gone
 
 
 class Pace(_Record):

@@ -1,31 +1,43 @@
-"""Notices a worn engine that reads like new again, as after an overhaul that nobody reported."""
+"""Notices a worn engine that reads like new again, as after an overhaul that nobody reported.
+
+Wear only ever moves one way. So an engine has recovered if it has suddenly gone back along the path
+of its own wear, further than noise would take it, and now reads as new engines do.
+"""
 
 import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats
 from rulwatch_models.bundles.manifest import Manifest, RecoveryTest
 from rulwatch_models.features.shifts import sound_averages
-from rulwatch_models.features.state import FASTEST, States
+from rulwatch_models.features.state import BASELINE, FASTEST, States
+
+_LEAST_PATH = 2.0  # deviations; an engine that has worn less has no direction to go back in
 
 
-def recent_wear(manifest: Manifest, states: States) -> Floats:
-    """The wear indicators' two fastest averages, (engines, 2, indicators)."""
-    return sound_averages(manifest, states)[:, FASTEST : FASTEST + 2, len(manifest.used.names) : -1]
+def wear_path(manifest: Manifest, states: States) -> Floats:
+    """The wear indicators at first, lately and now: (3, engines, indicators)."""
+    means = sound_averages(manifest, states)[:, [BASELINE, FASTEST + 2, FASTEST]]
+    return means[..., len(manifest.used.names) : -1].transpose(1, 0, 2)
 
 
 def distance_from_new(test: RecoveryTest, wear: Floats) -> Floats:
-    """The Mahalanobis distance of `wear`, (..., indicators), from that of new engines."""
+    """The Mahalanobis distance of `wear`, (engines, indicators), from that of new engines."""
     offset = wear - test.new
-    distance: Floats = np.sqrt(((offset @ test.precision) * offset).sum(axis=-1))
+    distance: Floats = np.sqrt(((offset @ test.new_precision) * offset).sum(axis=1))
     return distance
 
 
+def gain(test: RecoveryTest, path: Floats) -> Floats:
+    """How far back each engine has gone, in deviations of noise, or 0 if it is not like new."""
+    first, lately, now = path
+    direction = (lately - first) @ test.noise_precision
+    length = np.sqrt(np.maximum((direction * (lately - first)).sum(axis=1), _LEAST_PATH**2))
+    back: Floats = (direction * (lately - now)).sum(axis=1) / length
+    return back * (distance_from_new(test, now) <= test.like_new)
+
+
 def has_recovered(manifest: Manifest, states: States) -> Bools:
-    """Note how worn each engine has been, and say which have come back from that: (engines,)."""
+    """(engines,)"""
     if (test := manifest.recovery_test) is None:
         return np.zeros(len(states), bool)
-    now, lately = distance_from_new(test, recent_wear(manifest, states)).T
-    settled = states["seen"] >= manifest.pace.warm_up / 3  # the first few cycles are mostly noise
-    states["most_worn"] = np.maximum(states["most_worn"], np.minimum(now, lately) * settled)
-    recovered: Bools = (now < test.like_new) & (states["most_worn"] - now > test.least_gain)
-    return recovered
+    return gain(test, wear_path(manifest, states)) > test.least_gain

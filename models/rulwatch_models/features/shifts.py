@@ -28,7 +28,9 @@ _NEWER, _OLDER = map(np.array, zip(*TESTS, strict=True))
 # Shares of a test's limit. Doing without a sound sensor costs little, so one is set aside well
 # before anyone is told. It comes back only once it clearly agrees again.
 _SUSPECT, _CLEARED = 0.72, 0.36
-_STICKINESS = 1.05  # of two sensors that disagree with each other, the one set aside stays so
+# Two sensors may disagree mainly with each other. If the evidence against one is this share of that
+# against the other, both are set aside.
+_AS_LIKELY = 0.85
 
 
 def differences(manifest: Manifest, states: States) -> Floats:
@@ -64,14 +66,17 @@ def review_sensors(manifest: Manifest, states: States, undecided: Bools) -> None
     moved = differences(manifest, states)[:, rows]
     # The worst sensor makes its neighbours look bad too, so they are taken out one at a time.
     for _ in range(manifest.scaling.spare_sensors):
-        share = (misfits(tests.precision, moved) / tests.limits[:, None]).max(axis=0)
+        misfit = misfits(tests.precision, moved)
+        share = (misfit / tests.limits[:, None]).max(axis=0)
         doubtful = share > np.where(was_aside[rows], _CLEARED, _SUSPECT)
         doubtful &= ~states["aside"][rows]
         if not (found := doubtful.any(axis=1)).any():
             break
-        rank = share * doubtful * np.where(was_aside[rows], _STICKINESS, 1)
-        rows, worst = rows[found], rank[found].argmax(axis=1)
-        states["aside"][rows, worst] = True
+        rows, evidence = rows[found], (doubtful * np.linalg.norm(misfit, axis=0))[found]
+        # A sensor that has been named stays so while it is among the likely ones.
+        likely = evidence >= _AS_LIKELY * evidence.max(axis=1, keepdims=True)
+        worst = (evidence * (1 + (likely & was_shifted[rows]))).argmax(axis=1)
+        states["aside"][rows] |= likely
         states["shifted"][rows, worst] = was_shifted[rows, worst] | (share[found, worst] > 1)
         moved = fill_in(tests.precision[:, None], moved[:, found], states["aside"][rows])
 

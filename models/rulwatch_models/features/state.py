@@ -75,7 +75,6 @@ def record_type(manifest: Manifest) -> np.dtype[np.void]:
             ("seen", "i8"),  # how many cycles were used
             ("flags", "i8"),
             ("recovered_age", "i8"),  # when it last came to read like new, or 0
-            ("most_worn", "f8"),  # its greatest distance from new since then
             ("raw", "f8", (sensors,)),  # the newest readings, to notice that they repeat
             # Columns: sensors, settings, wear indicators, the share of sensors filled in.
             ("sums", "f8", (AVERAGES, channels + indicators + 1)),

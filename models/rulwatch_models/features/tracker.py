@@ -27,7 +27,7 @@ from rulwatch_models.features.summary import summarise
 _CHUNK = 2048  # states handed out at a time: this bounds memory on large inputs
 # What an engine forgets when it has recovered.
 _WEAR_SO_FAR = (
-    *("seen", "gap_age", "longest_gap", "most_worn", "sums", "weights", "roughness"),
+    *("seen", "gap_age", "longest_gap", "sums", "weights", "roughness"),
     *("conditions", "aside", "shifted"),
 )
 

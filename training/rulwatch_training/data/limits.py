@@ -19,10 +19,10 @@ from rulwatch_training.data.scaling import NEVER
 from rulwatch_training.data.split import FOLDS
 
 _MOST_CYCLES = 200_000
-_FALSE_ALARMS = 0.008  # the share of engines that may cross a limit
+_FALSE_ALARMS = 0.01  # the share of engines that may cross a limit
 _FEW_ENGINES = 8  # with so many, limits are doubled; with ten times as many, raised by a tenth
 _LEAST_MISFIT = 5.0  # deviations
-_LEAST_GAIN = 3.0
+_LEAST_GAIN = 4.0  # deviations
 _FEWEST_WITNESSES = 3  # sensors; of two that disagree, neither can be blamed
 _LEAST_EXPLAINED = 0.5  # of a sensor's drift, by the others'; otherwise it is taken as real
 
@@ -36,18 +36,17 @@ def with_limits(manifest: Manifest, runs: Sequence[Run]) -> Manifest:
     tracker = StateTracker(manifest)
     states = tracker.unpack([NEW_STATE] * (engines[-1] + 1))
     moved = np.empty((len(shifts.TESTS), len(judged), len(manifest.used.sensors)))
-    wear = np.empty((len(judged), 2, manifest.scaling.wear.shape[2]))
+    path = np.empty((3, len(judged), manifest.scaling.wear.shape[2]))
     seen = np.empty(len(judged), np.int64)
     cycles = engines[judged], ages[judged], readings[judged], wanted[judged]
     for rows, after in tracker.follow(states, *cycles):
         moved[:, rows], seen[rows] = shifts.differences(manifest, after), after["seen"]
-        wear[rows] = recovery.recent_wear(manifest, after)
+        path[:, rows] = recovery.wear_path(manifest, after)
     engines = np.unique(engines[judged], return_inverse=True)[1]
     young = seen * manifest.pace.step <= max(BASELINE_SHARE * manifest.cap, manifest.pace.step)
-    settled = seen >= manifest.pace.warm_up / 3
     tests = {
         "shift_tests": _shift_tests(manifest, moved, engines),
-        "recovery_test": _recovery_test(wear, engines, young, settled),
+        "recovery_test": _recovery_test(path, engines, young),
     }
     return manifest.model_copy(update=tests)
 
@@ -72,23 +71,22 @@ def _shift_tests(manifest: Manifest, moved: Floats, engines: Ints) -> ShiftTests
     return ShiftTests(precision=precision, limits=limits)
 
 
-def _recovery_test(wear: Floats, engines: Ints, young: Bools, settled: Bools) -> RecoveryTest:
-    """`wear` is (cycles, 2, indicators), as `recovery.recent_wear` gives it."""
-    new = wear[young & settled, 0] if (young & settled).any() else wear[young, 0]
+def _recovery_test(path: Floats, engines: Ints, young: Bools) -> RecoveryTest:
+    """`path` is (3, cycles, indicators), as `recovery.wear_path` gives it."""
+    _, lately, now = path
     # Counters may all read 0 when new, so a little of the whole life's spread is mixed in.
-    spread = np.atleast_2d(np.cov(new.T, bias=True))
-    spread += 0.01 * np.diag(wear[:, 0].var(axis=0)) + 1e-9 * np.eye(len(spread))
+    floor = np.diag(1e-3 * now.var(axis=0) + 1e-9)
     test = RecoveryTest(
-        new=new.mean(axis=0), precision=np.linalg.inv(spread), like_new=0, least_gain=0
+        new=now[young].mean(axis=0),
+        new_precision=np.linalg.inv(np.cov(now[young].T, bias=True) + 10 * floor),
+        noise_precision=np.linalg.inv(np.cov((now - lately)[young].T, bias=True) + floor),
+        like_new=0,
+        least_gain=0,
     )
-    like_new = float(np.quantile(recovery.distance_from_new(test, new), 0.98))
-    gains = []
-    for rows in np.split(np.arange(len(engines)), _starts(engines)[1:]):
-        now, lately = recovery.distance_from_new(test, wear[rows]).T
-        most_worn = np.maximum.accumulate(np.minimum(now, lately) * settled[rows])
-        gains.append(((most_worn - now) * (now < like_new)).max())
-    least_gain = max(1.1 * _rare(np.array(gains)), _LEAST_GAIN)
-    return test.model_copy(update={"like_new": like_new, "least_gain": least_gain})
+    like_new = float(np.quantile(recovery.distance_from_new(test, now[young]), 0.99))
+    test = test.model_copy(update={"like_new": like_new})
+    worst = np.maximum.reduceat(recovery.gain(test, path), _starts(engines))
+    return test.model_copy(update={"least_gain": max(_rare(worst), _LEAST_GAIN)})
 
 
 def _precision(moved: Floats) -> Floats:
