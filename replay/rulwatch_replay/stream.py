@@ -3,7 +3,6 @@
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ from pydantic import ValidationError
 from rulwatch_daemon.errors import BrokerError
 from rulwatch_daemon.messages import Status
 from rulwatch_daemon.mqtt.link import Delivery, Link
+from rulwatch_daemon.mqtt.remote import temporary_link
 from rulwatch_daemon.names import NAME_RULE, REPLAY_PREFIX, is_name
 from rulwatch_daemon.settings import Settings
 from rulwatch_models.cycles.channels import Channels
@@ -65,7 +65,7 @@ def find_target(
         )
     daemons: dict[str, Status] = {}
     deadline = time.monotonic() + patience
-    with closing(_connect(settings)) as link:
+    with temporary_link(settings) as link:
         deliveries = _subscribe(link, [f"{settings.prefix}/daemon/+/status"])
         while True:
             daemons |= {one.topic: _status(one) for one in deliveries if one.payload}
@@ -102,7 +102,7 @@ def stream(
             except (ValueError, KeyError, TypeError):
                 raise _foreign(topic) from None
 
-    with closing(_connect(target.settings)) as link:
+    with temporary_link(target.settings) as link:
         leaves = ("prediction", "rejected", "alert/+")
         enter(_subscribe(link, [f"{stem}+/{leaf}" for leaf in leaves]))
         _check_unseen(target.fleet, ledger)
@@ -123,10 +123,6 @@ def stream(
             if ledger.answered > answered or not (ledger.waiting or unconfirmed):
                 last_news = time.monotonic()
             yield
-
-
-def _connect(settings: Settings) -> Link:
-    return Link(settings, f"rulwatch-replay-{secrets.token_hex(4)}")
 
 
 def _receive(link: Link, timeout: float) -> list[Delivery]:

@@ -7,6 +7,7 @@ import pytest
 
 from rulwatch_daemon.core import forecast
 from rulwatch_daemon.messages import Prediction
+from rulwatch_daemon.metrics import REGISTRY
 from rulwatch_daemon.store import quarantine
 from tests.daemon.bench import TOLERANCE, bounds, changed, life, message, named, shifted
 
@@ -208,3 +209,15 @@ def test_a_batch_that_has_run_long_enough_leaves_the_rest(bench):
     with bench.monitor.transaction(bench.now, 0):
         assert bench.receiver.take(messages, time_is_up=lambda: True) == 1
     assert len(bench.history("prediction")) == 1
+
+
+def test_a_redelivery_counts_as_a_repeat_only_in_the_transaction_that_takes_it(bench):
+    first, second = (message("rul/north/17/cycle", cycle) for cycle in life()[:2])
+    first = first._replace(mid=1, qos=1)
+    bench.deliver([first])
+    batch = [second, second, first._replace(dup=True)]
+    before = REGISTRY.get_sample_value("rulwatch_repeats_total")
+    while batch:
+        with bench.monitor.transaction(bench.now, 0):
+            del batch[: bench.receiver.take(batch, time_is_up=lambda: True)]
+    assert REGISTRY.get_sample_value("rulwatch_repeats_total") == before + 2

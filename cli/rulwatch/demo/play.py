@@ -39,7 +39,7 @@ SECONDS = 60
 
 def run_demo(data: Path | None, seconds: float | None, bundle: str) -> None:
     console = Console(highlight=False, markup=False, soft_wrap=True)
-    if not turbofan.describes(load_bundle(bundle).manifest.channels):
+    if not turbofan.has_names_for(load_bundle(bundle).manifest.channels):
         raise RulwatchError(f"the demo's engines are turbofans, and {bundle} is not for those")
     fleet, origin = _fleet(data)
     past, present = _split(fleet)

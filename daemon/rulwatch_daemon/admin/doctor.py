@@ -13,7 +13,7 @@ from rulwatch_daemon.errors import BrokerError, StoreError
 from rulwatch_daemon.inputs.json_cycles import CycleReader
 from rulwatch_daemon.mqtt.remote import temporary_link
 from rulwatch_daemon.settings import Settings
-from rulwatch_daemon.store.engines import EngineTable
+from rulwatch_daemon.store.engines import Engines
 from rulwatch_daemon.store.files import FILE_NAME, check_sqlite, read_store
 from rulwatch_daemon.store.outbox import count_unsent
 from rulwatch_daemon.store.quarantine import count_held
@@ -55,7 +55,7 @@ def check_store(settings: Settings) -> str:
     with read_store(state) as store:
         store.check_integrity()
         return (
-            f"{nearest}: {EngineTable(store).census().watched} engines, "
+            f"{nearest}: {Engines(store).census().watched} engines, "
             f"{count_held(store)} cycles in quarantine, "
             f"{count_unsent(store)} messages to send, "
             f"{free / 10**9:.1f} GB free"

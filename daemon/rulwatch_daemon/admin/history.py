@@ -11,7 +11,7 @@ from rulwatch_daemon.cycle import by_name
 from rulwatch_daemon.errors import StoreError
 from rulwatch_daemon.store import Store, reports
 from rulwatch_daemon.store.archive import layouts
-from rulwatch_daemon.store.engines import EngineRow, load_engine
+from rulwatch_daemon.store.engines import Engines
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Entry:
 
 def history(store: Store, fleet: str, name: str) -> list[Entry]:
     """The engine's record, oldest first. A name that an engine has left leads to that engine."""
-    if not (engine := load_engine(store, fleet, name, EngineRow)):
+    if not (engine := Engines(store).find(fleet, name)):
         raise StoreError(f"there is no engine {fleet}/{name}; `rulwatch status` lists them")
     ids = {engine.id, engine.moved_to if engine.status == "moved" else None}
     entries = [entry for id_ in ids if id_ for entry in _entries(store, id_)]

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from rulwatch_daemon.core.engine import Engine
-from rulwatch_daemon.core.journal import Journal
 from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Alert, AlertKind, Prediction
+from rulwatch_daemon.store.journal import Journal
 from rulwatch_models.low_rul import CLEAR_CYCLES, LowRul, Severity
 
 CRITICAL_REJECTIONS = 3  # so many cycles rejected in a row make `data_quality` critical
@@ -37,9 +37,9 @@ class Alerts:
         Only what still holds after the last of them is raised. If an array of an engine's past
         dips below the threshold and recovers, nobody is alerted.
         """
-        self._judge_life(engine, findings)
+        self._judge_low_rul(engine, findings)
         if findings[-1].role != "late":
-            self._judge_data(engine, findings[-1].prediction)
+            self._judge_data_quality(engine, findings[-1].prediction)
 
     def count_good_cycles(self, engine: Engine, count: int) -> None:
         engine.consecutive_rejections = 0
@@ -73,7 +73,7 @@ class Alerts:
             return
         id_ = f"{engine}/{engine.life}/{kind}/{onset}"
         opening = {"id": id_, "kind": kind, "life": engine.life}
-        self._publish(engine, opening | fields | {"detail": detail})
+        self._add_revision(engine, opening | fields | {"detail": detail})
 
     def clear(self, engine: Engine, kind: AlertKind, detail: str, **fields: Any) -> None:
         if open_ := engine.alerts.get(kind):
@@ -84,15 +84,15 @@ class Alerts:
             self.clear(engine, kind, detail, **fields)
 
     def change(self, engine: Engine, alert: Alert, detail: str, **fields: Any) -> None:
-        """Publish the next revision of an open alert."""
+        """Make the next revision of an open alert."""
         fresh = {"detail": detail, "by": None, "note": None}
-        self._publish(engine, dict(alert) | fresh | fields)
+        self._add_revision(engine, dict(alert) | fresh | fields)
 
-    def _publish(self, engine: Engine, fields: dict[str, Any]) -> None:
+    def _add_revision(self, engine: Engine, fields: dict[str, Any]) -> None:
         names = {"fleet": engine.fleet, "engine": engine.name, "replay": engine.replayed}
         # Two episodes can begin at one cycle. Subscribers must not take the second for a repeat.
         stamp = {
-            "revision": self._journal.record.last_revision(fields["id"]) + 1,
+            "revision": self._journal.last_revision(fields["id"]) + 1,
             "issued": self._journal.issued,
         }
         alert = Alert.model_validate(fields | names | stamp)
@@ -102,8 +102,8 @@ class Alerts:
             engine.alerts[alert.kind] = alert
         self._journal.alert(engine, alert)
 
-    def _judge_life(self, engine: Engine, findings: Sequence[Finding]) -> None:
-        """Step the rule through the findings, and publish only where that leaves the engine."""
+    def _judge_low_rul(self, engine: Engine, findings: Sequence[Finding]) -> None:
+        """Step the rule through the findings, and record only where that leaves the engine."""
         rule = self._policy.rule(engine.fleet)
         open_ = engine.alerts.get("low_rul")
         standing = LowRul(open_.severity if open_ else None, engine.calm_cycles)
@@ -139,7 +139,7 @@ class Alerts:
             alert.state == "raised" and (alert.bundle, alert.confidence, alert.threshold) != today
         )
 
-    def _judge_data(self, engine: Engine, newest: Prediction) -> None:
+    def _judge_data_quality(self, engine: Engine, newest: Prediction) -> None:
         open_ = engine.alerts.get("data_quality")
         stuck = "stuck_sensor" in newest.flags
         sound = not (stuck or engine.recent_unusable)

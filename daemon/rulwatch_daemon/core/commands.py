@@ -4,10 +4,10 @@ from typing import assert_never
 
 from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.decision import screen
-from rulwatch_daemon.core.engine import Engine
 from rulwatch_daemon.core.intake import retake
 from rulwatch_daemon.core.lives import move, overhaul, retire
 from rulwatch_daemon.cycle import Cycle, by_name
+from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.errors import CommandError
 from rulwatch_daemon.messages import (
     Ack,
@@ -23,10 +23,12 @@ from rulwatch_daemon.messages import (
 from rulwatch_models.errors import RulwatchError
 
 
-def obey(context: Context, fleet: str, name: str, command: Command) -> Response:
+def obey(context: Context, fleet: str, name: str, command: Command | Response) -> Response:
     """Obey a command once. Any later delivery gets the first one's response."""
+    if isinstance(command, Response):  # it could not be read, and this says why
+        return command
     journal, message = context.journal, command.model_dump_json()
-    if earlier := journal.record.earlier_command(fleet, name, command.id):
+    if earlier := journal.earlier_command(fleet, name, command.id):
         if earlier[0] != message:
             refusal = "this id was used for another command; choose a new one"
             return Response(id=command.id, ok=False, error=refusal)
@@ -40,12 +42,10 @@ def obey(context: Context, fleet: str, name: str, command: Command) -> Response:
     except RulwatchError as error:
         response = Response(id=command.id, ok=False, error=str(error))
     # A refusal is remembered too: left retained, the command must not take effect months later.
-    journal.record.add_command(
-        fleet, name, command.id, message, answer := response.model_dump_json()
-    )
+    answer = response.model_dump_json()
+    journal.add_command(fleet, name, command.id, message, answer)
     if engine:
-        event = f'{{"command":{message},"response":{answer}}}'
-        journal.record.add_event(engine, "command", event, journal.now)
+        journal.add_to_history(engine, "command", f'{{"command":{message},"response":{answer}}}')
     return response
 
 

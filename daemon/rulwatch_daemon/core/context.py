@@ -1,13 +1,13 @@
 """The parts of the core, as intake and every command get them."""
 
 from rulwatch_daemon.core.alerts import Alerts
-from rulwatch_daemon.core.engine import Engines
 from rulwatch_daemon.core.forecast import Forecaster
-from rulwatch_daemon.core.journal import Journal
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.cycle import Reader
 from rulwatch_daemon.store import Store
 from rulwatch_daemon.store.archive import Archive
+from rulwatch_daemon.store.engines import Engines
+from rulwatch_daemon.store.journal import Journal
 from rulwatch_daemon.store.quarantine import Quarantine
 
 

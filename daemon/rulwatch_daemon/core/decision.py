@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rulwatch_daemon.core.context import Context
-from rulwatch_daemon.core.engine import Engine
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.cycle import Cycle, UnusableError, stack
+from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.archive import Stored
 from rulwatch_models.cycles.admission import ANY_AGE, CONFLICT, WILD, LifeSoFar, admit, longest_step
 
@@ -18,16 +18,19 @@ from rulwatch_models.cycles.admission import ANY_AGE, CONFLICT, WILD, LifeSoFar,
 class Decision:
     life: int  # the engine's current life, once this is carried out
     accepted: dict[int, Cycle] = field(default_factory=dict)  # into that life, by number
-    stragglers: dict[int, dict[int, Cycle]] = field(default_factory=dict)  # by number, ended life
+    stragglers: dict[int, dict[int, Cycle]] = field(default_factory=dict)  # by number, then life
     refused: list[tuple[Cycle, UnusableError]] = field(default_factory=list)
     repeats: int = 0
-    believed: range = range(0)  # these two are as in `Admission`
-    outvotes_first: bool = False
+    believed: range = range(0)  # the ages that are not wild
+    outvotes_first: bool = False  # whether the life's only cycle so far has turned out to be wild
     released: list[int] = field(default_factory=list)  # the ids that leave the quarantine
     far_below: int | None = None  # a stored cycle that lies a long gap above the accepted ones
 
     def is_routine(self, engine: Engine) -> bool:
-        """Whether it leaves alone all that the engine's waiting predictions will be judged by."""
+        """Whether it can be carried out while earlier predictions for the engine still wait.
+
+        Those are judged by the engine's counts of bad cycles, so the counts must not change first.
+        """
         unusual = self.refused or self.stragglers or self.outvotes_first or self.far_below
         return not (unusual or engine.consecutive_rejections or engine.recent_unusable)
 
@@ -75,7 +78,7 @@ def _admit(
     first_offers: dict[int, bytes] = {}  # their readings, by number
     for cycle in cycles:
         try:
-            if number := _place(context, engine, cycle, decision, first_offers):
+            if number := _new_number(context, engine, cycle, decision, first_offers):
                 offered.append((number, cycle))
                 first_offers.setdefault(number, cycle.readings)
         except UnusableError as problem:
@@ -105,7 +108,7 @@ def _admit(
     return decision
 
 
-def _place(
+def _new_number(
     context: Context, engine: Engine, cycle: Cycle, decision: Decision, offered: dict[int, bytes]
 ) -> int | None:
     """Return a cycle's number if it is new to the current life. Note a repeat or a straggler."""
@@ -113,7 +116,7 @@ def _place(
         assert cycle.problem
         raise cycle.problem
     versions = context.archive.numbered(engine.id, number)
-    for life, twin in decision.stragglers.get(number, {}).items():  # as good as stored
+    for life, twin in decision.stragglers.get(number, {}).items():  # earlier in this message
         versions.append(Stored(0, life, number, twin.time, twin.readings, None))
     moved = context.archive.numbered(engine.moved_to, number) if engine.moved_to else []
     is_stored = any(_repeats(cycle, stored, decision.life) for stored in versions + moved)
@@ -145,7 +148,7 @@ def _life_so_far(
     if engine.earliest and engine.newest:
         life.span = range(engine.age(engine.earliest), engine.age(engine.newest) + 1)
     if engine.life > 1 and engine.earliest == engine.newest:  # with more cycles it cannot matter
-        life.from_new = context.engines.table.has_ended_life(engine)
+        life.from_new = context.engines.has_ended_life(engine)
     return life
 
 
@@ -163,7 +166,7 @@ def _life_of(
         return cycle.life
     # Only a new engine may say that it is in a later life, and then it keeps that numbering.
     is_later = cycle.life and cycle.life > current
-    if is_later and (engine.newest or not is_first or context.engines.table.has_ended_life(engine)):
+    if is_later and (engine.newest or not is_first or context.engines.has_ended_life(engine)):
         detail = f"the cycle is of life {cycle.life}, and the engine is in {current}"
         raise UnusableError("unknown_life", detail)
     if cycle.number >= engine.first_cycle:

@@ -8,12 +8,12 @@ import numpy as np
 
 from rulwatch_daemon import metrics
 from rulwatch_daemon.core.alerts import Alerts, Finding, Role
-from rulwatch_daemon.core.engine import Engine
-from rulwatch_daemon.core.journal import Journal
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.cycle import Cycle, stack
+from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Prediction
 from rulwatch_daemon.store.archive import Archive, Stored
+from rulwatch_daemon.store.journal import Journal
 from rulwatch_models.cycles.admission import longest_step
 from rulwatch_models.features.state import NEW_STATE, State
 from rulwatch_models.inference.predictor import Predictions
@@ -38,10 +38,11 @@ class Waiting:
     """The arguments of the next `Predictor.advance`, and who waits for its results."""
 
     states: list[State] = field(default_factory=list)
-    slots: list[int] = field(default_factory=list)  # for each row, an index into `states`
+    # These four have an entry for each cycle. Its slot is the index of the state that it advances.
+    slots: list[int] = field(default_factory=list)
     ages: list[int] = field(default_factory=list)
     readings: list[bytes] = field(default_factory=list)
-    wanted: list[bool] = field(default_factory=list)
+    wanted: list[bool] = field(default_factory=list)  # false if it only rebuilds the state
     slot_of: dict[Engine, int] = field(default_factory=dict)  # each engine's newest slot
     messages: list[tuple[Engine, list[Request]]] = field(default_factory=list)
     predictions: int = 0
@@ -77,7 +78,7 @@ class Forecaster:
         self._width = len(policy.manifest.channels.names)
         self._waiting = Waiting()
 
-    def follow(
+    def predict_new(
         self, engine: Engine, cycles: dict[int, Cycle], previous: int | None, *, defer: bool
     ) -> None:
         """Predict `cycles`, just stored and in order. `previous` was the newest before them."""
@@ -90,11 +91,12 @@ class Forecaster:
         waiting = self._waiting
         start = NEW_STATE if previous is None else engine.state
         in_order = not previous or next(iter(cycles)) > previous
-        if in_order and previous and engine in waiting.slot_of:
-            self._extend(engine, cycles, requests)
-        elif in_order and start is not None:
+        if in_order and start is not None and engine not in waiting.slot_of:
             waiting.begin(engine, start)
-            self._extend(engine, cycles, requests)
+        if in_order and engine in waiting.slot_of:
+            for number, cycle in cycles.items():
+                waiting.add(engine, number, cycle.readings, wanted=True)
+            waiting.messages.append((engine, list(requests.values())))
         else:
             self._rebuild(engine, requests)
         if self._waiting.full or not defer:
@@ -130,15 +132,8 @@ class Forecaster:
         )
         for engine, slot in waiting.slot_of.items():
             engine.state = states[slot]
-        self._publish(waiting.messages, results)
+        self._record_and_judge(waiting, results)
         self._journal.after_commit(partial(metrics.PREDICTIONS.inc, len(results.rul)))
-
-    def _extend(
-        self, engine: Engine, cycles: dict[int, Cycle], requests: dict[int, Request]
-    ) -> None:
-        for number, cycle in cycles.items():
-            self._waiting.add(engine, number, cycle.readings, wanted=True)
-        self._waiting.messages.append((engine, list(requests.values())))
 
     def _rebuild(self, engine: Engine, requests: dict[int, Request]) -> None:
         """The one path for a restart, a late or corrected cycle, and a new bundle."""
@@ -170,7 +165,7 @@ class Forecaster:
         step, last = longest_step(self._policy.manifest), index + CLEAR_CYCLES
         return last < len(life) and life[last].number - life[index].number <= step
 
-    def _publish(self, messages: list[tuple[Engine, list[Request]]], results: Predictions) -> None:
+    def _record_and_judge(self, waiting: Waiting, results: Predictions) -> None:
         shared = {
             "issued": self._journal.issued,
             "confidence": self._policy.settings.confidence,
@@ -181,7 +176,7 @@ class Forecaster:
         models = {name: bounds.tolist() for name, bounds in results.models.items()}
         drifts = results.drift.astype(np.float32)
         rows = enumerate(fused)
-        for engine, requests in messages:
+        for engine, requests in waiting.messages:
             findings: list[Finding] = []
             for request, (row, (rul, lower, upper, capped, flags)) in zip(
                 requests, rows, strict=False

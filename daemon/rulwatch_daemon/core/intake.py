@@ -6,8 +6,8 @@ from functools import partial
 from rulwatch_daemon import metrics
 from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.decision import Decision, decide, screen
-from rulwatch_daemon.core.engine import Engine
 from rulwatch_daemon.cycle import Cycle, UnusableError
+from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Rejection
 from rulwatch_models.cycles.admission import CONFLICT, WILD
 
@@ -61,6 +61,7 @@ def retake(context: Context, engine: Engine, cycles: list[Cycle], *, trust: bool
 
 
 def _hold_first_cycle(context: Context, engine: Engine) -> None:
+    """Move the only cycle of a life to the quarantine, since its number has turned out wild."""
     (stored,) = context.archive.life(engine.id, engine.life)
     cycle = context.archive.supersede(stored, context.journal.now)
     detail = f"cycle {stored.number} came first, but the cycles since are far below it"
@@ -83,7 +84,7 @@ def _accept(context: Context, engine: Engine, decision: Decision, *, defer: bool
         context.archive.add(engine.id, engine.life, cycle, context.journal.now)
     engine.earliest = min(engine.earliest or min(cycles), *cycles)
     engine.newest = max(previous or 0, *cycles)
-    context.forecaster.follow(engine, cycles, previous, defer=defer)
+    context.forecaster.predict_new(engine, cycles, previous, defer=defer)
     context.store.after_commit(partial(metrics.CYCLES.inc, len(cycles)))
 
 
@@ -134,7 +135,7 @@ def _report(
     journal = context.journal
     journal.rejection(engine.fleet, engine.name, rejection, publish=publish)
     if publish and engine.consecutive_rejections < MAX_REPORTED:
-        journal.record.add_event(engine, "rejection", rejection.model_dump_json(), journal.now)
+        journal.add_to_history(engine, "rejection", rejection.model_dump_json())
 
 
 def _mark_heard(context: Context, engine: Engine) -> None:

@@ -1,9 +1,9 @@
 """The commands that end, begin or rename a life: `overhaul`, `retire` and `move`."""
 
 from rulwatch_daemon.core.context import Context
-from rulwatch_daemon.core.engine import Engine
 from rulwatch_daemon.core.intake import retake
 from rulwatch_daemon.cycle import Cycle
+from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.errors import CommandError
 from rulwatch_daemon.messages import Move, Overhaul, Retire
 from rulwatch_daemon.names import REPLAY_PREFIX, split_engine
@@ -92,14 +92,14 @@ def _since_restart(engine: Engine, life: list[Stored], held: list[Held], first: 
 
 
 def _end_life(context: Context, engine: Engine, command: Overhaul | Retire, detail: str) -> None:
-    context.engines.table.end_life(engine, context.journal.now, failed=command.failed)
+    context.engines.end_life(engine, context.journal.now, failed=command.failed)
     context.alerts.clear_all(engine, detail, **command.signature())
 
 
 def _undo_retirement(context: Context, engine: Engine) -> str:
     if engine.status != "retired":
         raise CommandError(f"{engine} is not retired")
-    context.engines.table.reopen_life(engine)
+    context.engines.reopen_life(engine)
     engine.status = "running"
     engine.consecutive_rejections = engine.recent_unusable = 0
     context.forecaster.revise(engine)
@@ -127,7 +127,7 @@ def _check_move(
         raise CommandError("an engine cannot move between a replay and a real fleet")
     if target is None or target.status == "moved":
         return
-    if context.engines.table.has_ended_life(target):
+    if context.engines.has_ended_life(target):
         raise CommandError(f"{target} is another engine, with lives of its own; move that first")
     if target.newest and not command.merge:
         raise CommandError(f"{target} already has cycles; add --merge if they are this engine's")
@@ -140,7 +140,7 @@ def _absorb(context: Context, engine: Engine, target: Engine) -> list[Cycle]:
     cycles += context.quarantine.release_all(target)
     context.alerts.clear_all(target, f"the name passed to {engine}")
     context.journal.withdraw_all(target)
-    context.engines.table.hand_over_record(target, engine)
+    context.engines.hand_over_record(target, engine)
     if target.moved_to != engine.id:
         engine.moved_to = target.moved_to
     context.engines.delete(target)

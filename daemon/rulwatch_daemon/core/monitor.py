@@ -8,9 +8,9 @@ from rulwatch_daemon.core import intake
 from rulwatch_daemon.core.commands import obey
 from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.decision import Decision, decide, screen
-from rulwatch_daemon.core.engine import Engine
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.cycle import Cycle, Reader
+from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Command, Rejection, Response
 from rulwatch_daemon.store import Store
 
@@ -32,7 +32,8 @@ class CommandIn(NamedTuple):
     command: Command | Response  # a refusal, if it could not be read
 
 
-Input = CyclesIn | CommandIn | Rejection  # the last for a message that names no engine
+# A rejection stands for a message that names no engine, and None for one that asks for nothing.
+Input = CyclesIn | CommandIn | Rejection | None
 
 
 class Monitor:
@@ -51,7 +52,7 @@ class Monitor:
             self._journal.set_time(now, online_seconds)
             if not self._policy_is_stored:
                 self.store.remember("policy", self.policy.summary())
-                self.engines.table.mark_all_stale()
+                self.engines.mark_all_stale()
                 self._policy_is_stored = True
             yield
             self._context.forecaster.predict_waiting()
@@ -71,11 +72,8 @@ class Monitor:
                 self._take_cycles(*one)
             elif isinstance(one, Rejection):
                 self._journal.rejection(None, None, one)
-            elif isinstance(one.command, Response):
-                self._journal.response(one.fleet, one.engine, one.command)
-            else:
-                response = obey(self._context, one.fleet, one.engine, one.command)
-                self._journal.response(one.fleet, one.engine, response)
+            elif isinstance(one, CommandIn):
+                self._journal.response(one.fleet, one.engine, obey(self._context, *one))
         return len(inputs)
 
     def load(self, fleet: str, name: str, sources: Sequence[object]) -> Decision | None:
@@ -92,9 +90,9 @@ class Monitor:
 
     def judge_stale(self, time_is_up: Callable[[], bool] = lambda: False) -> bool:
         """Judge some of the engines that today's policy has not. Return whether more are left."""
-        engines = self.engines.find_all(lambda table: table.stale(ENGINES_AT_A_TIME))
+        engines = self.engines.stale(ENGINES_AT_A_TIME)
         for engine in engines:
-            self.engines.table.mark_judged(engine)
+            self.engines.mark_judged(engine)
             self._context.forecaster.revise(engine, defer=True)
             if time_is_up():
                 return True
@@ -122,17 +120,17 @@ class Monitor:
     def _notice_silence(self) -> bool:
         days = self.policy.settings.silent_days
         since = self._journal.online_seconds - days * DAY
-        engines = self.engines.find_all(lambda table: table.newly_silent(since, ENGINES_AT_A_TIME))
+        engines = self.engines.newly_silent(since, ENGINES_AT_A_TIME)
         for engine in engines:
             self._context.alerts.raise_(engine, "silent", "warning", f"no report for {days:g} days")
         return len(engines) == ENGINES_AT_A_TIME
 
     def _expire_replays(self) -> bool:
         since = self._journal.now - self.policy.settings.replay_days * DAY
-        engines = self.engines.find_all(lambda table: table.old_replays(since, ENGINES_AT_A_TIME))
+        engines = self.engines.old_replays(since, ENGINES_AT_A_TIME)
         for engine in engines:
             self._journal.withdraw_all(engine)
-            self._journal.record.forget_commands(engine)
+            self._journal.forget_commands(engine)
             self.engines.delete(engine)
             self._context.quarantine.recount()
         return len(engines) == ENGINES_AT_A_TIME

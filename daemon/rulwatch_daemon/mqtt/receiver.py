@@ -1,6 +1,7 @@
 """Hands the broker's messages to the core: decoded, and each only once."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from hashlib import blake2b
 
 from rulwatch_daemon import metrics
@@ -30,21 +31,22 @@ class Receiver:
         dropped here, if it equals the last message under its packet id.
         """
         digests = [_digest(message) for message in batch]
-        seen: dict[int, bytes] = {}
-        inputs: dict[int, Input] = {}  # by position in the batch
-        for position, (message, digest) in enumerate(zip(batch, digests, strict=True)):
+        seen: dict[int, bytes] = {}  # by packet id
+        repeats = []
+        for message, digest in zip(batch, digests, strict=True):
             mid = message.mid
-            if message.dup and digest == (seen.get(mid) or packets.last_digest(self._store, mid)):
-                self._store.after_commit(metrics.REPEATS.inc)
-            elif decoded := self._decode(message):
-                inputs[position] = decoded
+            last = message.dup and (seen.get(mid) or packets.last_digest(self._store, mid))
+            repeats.append(message.qos > 0 and digest == last)
             seen[mid] = digest
-        taken = [*inputs, len(batch)][self.monitor.take(list(inputs.values()), time_is_up)]
+        pairs = zip(batch, repeats, strict=True)
+        inputs = [None if is_repeat else self._decode(message) for message, is_repeat in pairs]
+        taken = self.monitor.take(inputs, time_is_up)
+        self._store.after_commit(partial(metrics.REPEATS.inc, sum(repeats[:taken])))
         done = zip(batch[:taken], digests, strict=False)
         packets.remember_digests(self._store, {one.mid: digest for one, digest in done if one.qos})
         return taken
 
-    def _decode(self, message: Delivery) -> Input | None:
+    def _decode(self, message: Delivery) -> Input:
         route = self._topics.route(message.topic)
         if route is None or not (is_name(route.fleet) and is_name(route.engine)):
             rule = f"each name is {NAME_RULE}" if route else "this daemon does not take it"

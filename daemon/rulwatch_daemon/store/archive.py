@@ -9,6 +9,8 @@ import numpy as np
 from rulwatch_daemon.cycle import Arrival, Cycle, by_name
 from rulwatch_daemon.store.database import Store
 
+_IN_LIFE = "engine = ? AND life = ? AND superseded IS NULL"
+
 
 class Stored(NamedTuple):
     id: int
@@ -48,20 +50,10 @@ class Archive:
         if self._layout is None:
             insert = "INSERT INTO layouts (channels) VALUES (?)"
             self._layout = self._store.execute(insert, (json.dumps(self._channels),)).lastrowid
-        layout, received = self._layout, cycle.held.received if cycle.held else now
-        self._store.execute(
-            "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
-            (
-                engine,
-                life,
-                cycle.number,
-                cycle.time,
-                received,
-                layout,
-                cycle.readings,
-                cycle.unread,
-            ),
-        )
+        received = cycle.held.received if cycle.held else now
+        heading = (engine, life, cycle.number, cycle.time, received)
+        insert = "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)"
+        self._store.execute(insert, (*heading, self._layout, cycle.readings, cycle.unread))
 
     def numbered(self, engine: int, number: int) -> list[Stored]:
         """Every version of the cycles of this number, in every life."""
@@ -69,54 +61,33 @@ class Archive:
 
     def life(self, engine: int, life: int) -> list[Stored]:
         """One life as corrected, in order."""
-        condition = "engine = ? AND life = ? AND superseded IS NULL ORDER BY cycle"
-        return self._select(condition, (engine, life))
+        return self._select(f"{_IN_LIFE} ORDER BY cycle", (engine, life))
 
     def span(self, engine: int, life: int) -> tuple[int | None, int | None]:
         """The lowest and highest cycle number of a life."""
-        earliest, newest = self._store.execute(
-            "SELECT min(cycle), max(cycle) FROM cycles"
-            " WHERE engine = ? AND life = ? AND superseded IS NULL",
-            (engine, life),
-        ).fetchone()
+        query = f"SELECT min(cycle), max(cycle) FROM cycles WHERE {_IN_LIFE}"
+        earliest, newest = self._store.execute(query, (engine, life)).fetchone()
         return earliest, newest
 
     def reaches_back(self, engine: int, life: int, number: int) -> bool:
         """Whether a life has a cycle of this number or a lower one."""
-        query = (
-            "SELECT 1 FROM cycles WHERE engine = ? AND life = ? AND cycle <= ?"
-            " AND superseded IS NULL LIMIT 1"
-        )
+        query = f"SELECT 1 FROM cycles WHERE {_IN_LIFE} AND cycle <= ? LIMIT 1"
         return bool(self._store.value(query, engine, life, number))
 
     def next_after(self, engine: int, life: int, number: int) -> int | None:
         """The lowest cycle number of a life that is above this one."""
-        query = (
-            "SELECT min(cycle) FROM cycles WHERE engine = ? AND life = ? AND cycle > ?"
-            " AND superseded IS NULL"
-        )
+        query = f"SELECT min(cycle) FROM cycles WHERE {_IN_LIFE} AND cycle > ?"
         following: int | None = self._store.value(query, engine, life, number)
         return following
 
     def supersede(self, stored: Stored, now: float) -> Cycle:
         """Take a cycle out of its life, and give it back as if it had just left quarantine."""
-        received, unread = self._store.execute(
-            "UPDATE cycles SET superseded = ? WHERE id = ? RETURNING received, unread",
-            (now, stored.id),
-        ).fetchone()
-        values = by_name(self._channels, stored.readings)
-        source = {"cycle": stored.number, "time": stored.time, "values": values}
+        update = "UPDATE cycles SET superseded = ? WHERE id = ? RETURNING received, unread"
+        received, unread = self._store.execute(update, (now, stored.id)).fetchone()
+        number, time, readings = stored.number, stored.time, stored.readings
+        source = {"cycle": number, "time": time, "values": by_name(self._channels, readings)}
         held = Arrival(received, stored.id)
-        return Cycle(
-            source,
-            stored.number,
-            None,
-            stored.time,
-            stored.readings,
-            unread,
-            held=held,
-            mapped=True,
-        )
+        return Cycle(source, number, None, time, readings, unread, held=held, mapped=True)
 
     def _select(self, condition: str, parameters: tuple[int, ...]) -> list[Stored]:
         columns = "id, life, cycle, time, readings, superseded, layout"

@@ -1,10 +1,12 @@
 """The table of engines, and of the lives that they have ended."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import fields
 from operator import attrgetter
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple
 
+from rulwatch_daemon.engine import Engine
+from rulwatch_daemon.messages import Alert
 from rulwatch_daemon.names import REPLAY_PREFIX
 from rulwatch_daemon.store.database import Store
 
@@ -12,38 +14,8 @@ from rulwatch_daemon.store.database import Store
 WATCHED = "status IN ('running', 'parked')"
 REPLAYED = f"fleet GLOB '{REPLAY_PREFIX}*'"
 
-Names = list[tuple[str, str]]  # fleet and engine
-
-
-@dataclass(slots=True, eq=False)
-class EngineRow:
-    """The columns that the core keeps in memory. schema.sql says what they hold."""
-
-    id: int
-    fleet: str
-    name: str
-    status: Literal["running", "parked", "retired", "moved"]
-    moved_to: int | None
-    life: int
-    first_cycle: int
-    earliest: int | None
-    newest: int | None
-    heard: float
-    heard_online: float
-    consecutive_rejections: int
-    recent_unusable: int
-    calm_cycles: int
-
-
-E = TypeVar("E", bound=EngineRow)
-_COLUMNS = [column.name for column in fields(EngineRow)]
+_COLUMNS = [column.name for column in fields(Engine) if column.name not in ("alerts", "state")]
 _CHANGING = _COLUMNS[_COLUMNS.index("status") :]
-
-
-def load_engine(store: Store, fleet: str, name: str, as_: type[E]) -> E | None:
-    query = f"SELECT {', '.join(_COLUMNS)} FROM engines WHERE fleet = ? AND name = ?"
-    row = store.execute(query, (fleet, name)).fetchone()
-    return as_(*row) if row else None
 
 
 class Census(NamedTuple):
@@ -51,71 +23,123 @@ class Census(NamedTuple):
     any_real: bool  # whether any of those is not part of a replay
 
 
-@dataclass(frozen=True)
-class EngineTable:
-    _store: Store
+class Engines:
+    """Loads an engine when it is first needed, so that a start costs the same for any store."""
 
-    def save(self, engines: Iterable[EngineRow]) -> None:
-        update = f"UPDATE engines SET {' = ?, '.join(_CHANGING)} = ? WHERE id = ?"
-        self._store.executemany(update, map(attrgetter(*_CHANGING, "id"), engines))
+    def __init__(self, store: Store, catch_up: Callable[[Engine], None] = lambda _: None) -> None:
+        """`catch_up` makes the predictions that an engine still waits for."""
+        self._store, self._catch_up = store, catch_up
+        self._loaded: dict[tuple[str, str], Engine] = {}
+        self._touched: dict[int, Engine] = {}  # handed out in this transaction, so maybe changed
+        self._census: Census | None = None
 
-    def add(self, fleet: str, name: str, heard: float, heard_online: float) -> None:
+    def find(self, fleet: str, name: str, *, catch_up: bool = True) -> Engine | None:
+        """The engine of this name, with no prediction outstanding. `save` writes its changes."""
+        if engine := self._loaded.get((fleet, name)) or self._load(fleet, name):
+            self._touched[engine.id] = engine
+            if catch_up:
+                self._catch_up(engine)
+        return engine
+
+    def create(self, fleet: str, name: str, heard: float, heard_online: float) -> Engine:
+        count, any_real = self.census()
         insert = "INSERT INTO engines (fleet, name, heard, heard_online) VALUES (?, ?, ?, ?)"
         self._store.execute(insert, (fleet, name, heard, heard_online))
+        engine = self.find(fleet, name)
+        assert engine
+        self._census = Census(count + 1, any_real or not engine.replayed)
+        return engine
 
-    def rename(self, engine: EngineRow, fleet: str, name: str) -> None:
+    def rename(self, engine: Engine, fleet: str, name: str) -> None:
         update = "UPDATE engines SET fleet = ?, name = ? WHERE id = ?"
         self._store.execute(update, (fleet, name, engine.id))
+        self._loaded[fleet, name] = self._loaded.pop((engine.fleet, engine.name))
+        engine.fleet, engine.name = fleet, name
 
-    def delete(self, engine: EngineRow) -> None:
+    def delete(self, engine: Engine) -> None:
         """Remove an engine and all its record."""
         for table in ("alerts", "quarantine", "cycles", "predictions", "events", "ended_lives"):
             self._store.execute(f"DELETE FROM {table} WHERE engine = ?", (engine.id,))
         self._store.execute("DELETE FROM engines WHERE id = ?", (engine.id,))
+        del self._loaded[engine.fleet, engine.name], self._touched[engine.id]
+        self.recount()
 
-    def hand_over_record(self, giver: EngineRow, taker: EngineRow) -> None:
-        """Make one engine's record part of another's current life."""
-        for table in ("cycles", "predictions", "events"):
-            update = f"UPDATE {table} SET engine = ?, life = ? WHERE engine = ?"
-            self._store.execute(update, (taker.id, taker.life, giver.id))
+    def save(self) -> None:
+        """End a transaction: write the engines it touched, and let go of those that have left."""
+        self._write()
+        for engine in self._touched.values():
+            if not engine.watched:
+                del self._loaded[engine.fleet, engine.name]
+        self._touched.clear()
 
     def census(self) -> Census:
-        query = f"SELECT count(*), max(NOT {REPLAYED}) FROM engines WHERE {WATCHED}"
-        count, any_real = self._store.execute(query).fetchone()
-        return Census(count, bool(any_real))
+        if self._census is None:
+            self._write()
+            query = f"SELECT count(*), max(NOT {REPLAYED}) FROM engines WHERE {WATCHED}"
+            count, any_real = self._store.execute(query).fetchone()
+            self._census = Census(count, bool(any_real))
+        return self._census
+
+    def recount(self) -> None:
+        """Call this when an engine starts or stops being watched."""
+        self._census = None
 
     def mark_all_stale(self) -> None:
         self._store.execute(f"UPDATE engines SET stale = 1, drift = NULL WHERE {WATCHED}")
 
-    def mark_judged(self, engine: EngineRow) -> None:
+    def mark_judged(self, engine: Engine) -> None:
         self._store.execute("UPDATE engines SET stale = 0 WHERE id = ?", (engine.id,))
 
-    def stale(self, limit: int) -> Names:
-        return self._names("stale", limit)
+    def stale(self, limit: int) -> list[Engine]:
+        return self._where("stale", limit=limit)
 
-    def newly_silent(self, online_seconds: float, limit: int) -> Names:
+    def newly_silent(self, online_seconds: float, limit: int) -> list[Engine]:
         """Running engines last heard before this much time online, with no `silent` alert yet."""
         condition = (
             f"status = 'running' AND heard_online < ? AND NOT {REPLAYED} AND NOT EXISTS (SELECT 1"
             " FROM alerts WHERE engine = engines.id AND kind = 'silent' AND state != 'cleared')"
         )
-        return self._names(condition, online_seconds, limit)
+        return self._where(condition, online_seconds, limit=limit)
 
-    def old_replays(self, heard_before: float, limit: int) -> Names:
-        return self._names(f"{REPLAYED} AND heard < ?", heard_before, limit)
+    def old_replays(self, heard_before: float, limit: int) -> list[Engine]:
+        return self._where(f"{REPLAYED} AND heard < ?", heard_before, limit=limit)
 
-    def end_life(self, engine: EngineRow, now: float, *, failed: bool) -> None:
+    def hand_over_record(self, giver: Engine, taker: Engine) -> None:
+        """Make one engine's record part of another's current life."""
+        for table in ("cycles", "predictions", "events"):
+            update = f"UPDATE {table} SET engine = ?, life = ? WHERE engine = ?"
+            self._store.execute(update, (taker.id, taker.life, giver.id))
+
+    def end_life(self, engine: Engine, now: float, *, failed: bool) -> None:
         """A life that has ended already, as a retired engine's has, keeps its first outcome."""
         row = (engine.id, engine.life, engine.first_cycle, now, "failed" if failed else "removed")
         self._store.execute("INSERT OR IGNORE INTO ended_lives VALUES (?, ?, ?, ?, ?)", row)
 
-    def reopen_life(self, engine: EngineRow) -> None:
+    def reopen_life(self, engine: Engine) -> None:
         delete = "DELETE FROM ended_lives WHERE engine = ? AND life = ?"
         self._store.execute(delete, (engine.id, engine.life))
 
-    def has_ended_life(self, engine: EngineRow) -> bool:
+    def has_ended_life(self, engine: Engine) -> bool:
         return bool(self._store.value("SELECT 1 FROM ended_lives WHERE engine = ?", engine.id))
 
-    def _names(self, condition: str, *parameters: object) -> Names:
+    def _load(self, fleet: str, name: str) -> Engine | None:
+        query = f"SELECT {', '.join(_COLUMNS)} FROM engines WHERE fleet = ? AND name = ?"
+        if not (row := self._store.execute(query, (fleet, name)).fetchone()):
+            return None
+        engine = self._loaded[fleet, name] = Engine(*row)
+        query = "SELECT kind, message FROM alerts WHERE engine = ? AND state != 'cleared'"
+        for kind, message in self._store.execute(query, (engine.id,)):
+            engine.alerts[kind] = Alert.model_validate_json(message)
+        return engine
+
+    def _write(self) -> None:
+        if self._touched:
+            rows = map(attrgetter(*_CHANGING, "id"), self._touched.values())
+            update = f"UPDATE engines SET {' = ?, '.join(_CHANGING)} = ? WHERE id = ?"
+            self._store.executemany(update, rows)
+
+    def _where(self, condition: str, *parameters: object, limit: int) -> list[Engine]:
+        self._write()  # so that the search sees this transaction's changes
         query = f"SELECT fleet, name FROM engines WHERE {condition} LIMIT ?"
-        return self._store.execute(query, parameters).fetchall()
+        found = self._store.execute(query, (*parameters, limit)).fetchall()
+        return [engine for fleet, name in found if (engine := self.find(fleet, name))]

@@ -6,8 +6,8 @@ from zlib import crc32
 from pydantic_core import from_json, to_json
 
 from rulwatch_daemon.cycle import Arrival, Cycle, Reader
+from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.database import Store
-from rulwatch_daemon.store.engines import EngineRow
 from rulwatch_models.cycles.admission import CONFLICT, WILD
 
 MAX_HELD_FOR_A_REASON = 5000  # for each engine, so that one fault leaves room for another
@@ -34,14 +34,14 @@ class Quarantine:
         self._size: int | None = None  # counted when first needed
         self._without_wild: set[int] = set()  # engines; this spares most cycles a query
 
-    def contains(self, engine: EngineRow, cycle: Cycle, reason: str) -> bool:
+    def contains(self, engine: Engine, cycle: Cycle, reason: str) -> bool:
         query = (
             "SELECT 1 FROM quarantine"
             " WHERE engine = ? AND reason = ? AND cycle IS ? AND checksum = ? AND message = ?"
         )
         return bool(self._store.value(query, engine.id, reason, cycle.number, *_stored_form(cycle)))
 
-    def hold(self, engine: EngineRow, cycle: Cycle, reason: str, now: float) -> bool:
+    def hold(self, engine: Engine, cycle: Cycle, reason: str, now: float) -> bool:
         """Keep a cycle, and say whether there was room. One that was held before always fits."""
         checksum, text = _stored_form(cycle)
         if self._size is None:
@@ -65,12 +65,12 @@ class Quarantine:
         self._without_wild.discard(engine.id)
         return True
 
-    def held(self, engine: EngineRow) -> list[Held]:
+    def held(self, engine: Engine) -> list[Held]:
         """All that is held for an engine, in order of arrival."""
         query = "SELECT id, life, cycle, reason, follows FROM quarantine WHERE engine=? ORDER BY id"
         return [Held(*row) for row in self._store.execute(query, (engine.id,))]
 
-    def wild(self, engine: EngineRow) -> dict[int, int]:
+    def wild(self, engine: Engine) -> dict[int, int]:
         """By id, the number of each cycle that waits for neighbours to confirm it."""
         if engine.id in self._without_wild:
             return {}
@@ -83,7 +83,7 @@ class Quarantine:
             self._without_wild.add(engine.id)
         return dict(rows)
 
-    def conflicts(self, engine: EngineRow) -> set[int]:
+    def conflicts(self, engine: Engine) -> set[int]:
         """The numbers that came again with other readings since the newest cycle was stored."""
         rows = self._store.execute(
             "SELECT cycle FROM quarantine WHERE engine = :id AND reason = :reason AND follows >="
@@ -92,7 +92,7 @@ class Quarantine:
         )
         return {number for (number,) in rows}
 
-    def release_all(self, engine: EngineRow) -> list[Cycle]:
+    def release_all(self, engine: Engine) -> list[Cycle]:
         return self.release([held.id for held in self.held(engine)])
 
     def read(self, id_: int) -> Cycle:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.database import Store
-from rulwatch_daemon.store.engines import REPLAYED, WATCHED, EngineRow
+from rulwatch_daemon.store.engines import REPLAYED, WATCHED
 
 Rows = Iterable[Any]  # tuples, with the columns that the query selects
 
@@ -34,7 +35,7 @@ def search_engines(store: Store, query: Mapping[str, Any]) -> tuple[Any, int, li
     return dict(zip(_GROUPS, counts, strict=True)), matching, rows
 
 
-def engine_standing(store: Store, engine: EngineRow) -> list[Any]:
+def engine_standing(store: Store, engine: Engine) -> list[Any]:
     """This engine's row alone, in the form that `search_engines` gives."""
     return store.execute(f"{_STANDING} WHERE id = ?", (engine.id,)).fetchall()
 
@@ -66,16 +67,16 @@ def alert_severities(store: Store) -> Rows:
     return store.execute(f"{query} ORDER BY lower", ("low_rul", "data_quality"))
 
 
-def newest_drift(store: Store, engine: EngineRow) -> bytes | None:
+def newest_drift(store: Store, engine: Engine) -> bytes | None:
     return store.value("SELECT drift FROM engines WHERE id = ?", engine.id) or None
 
 
-def alert_changes(store: Store, engine: EngineRow, limit: int) -> Rows:
+def alert_changes(store: Store, engine: Engine, limit: int) -> Rows:
     query = "SELECT message FROM events WHERE engine = ? AND kind = 'alert' AND life = ?"
     return store.execute(f"{query} ORDER BY id DESC LIMIT ?", (engine.id, engine.life, limit))
 
 
-def thinned_predictions(store: Store, engine: EngineRow, run: int) -> Rows:
+def thinned_predictions(store: Store, engine: Engine, run: int) -> Rows:
     """Of each `run` cycles of the current life, the prediction with the lowest lower bound."""
     # With min(), SQLite takes the other columns from the row that has the minimum. The newest
     # cycle is a run of its own, and a voided cycle is left out.

@@ -13,7 +13,7 @@ CREATE TABLE engines (
     first_cycle INTEGER NOT NULL DEFAULT 1,       -- the number that this life starts from
     earliest    INTEGER,                          -- lowest and highest cycle stored in this life
     newest      INTEGER,
-    heard       REAL NOT NULL,
+    heard       REAL NOT NULL,                    -- when it last reported
     heard_online REAL NOT NULL,                   -- `heard`, in meta's `online_seconds`
     consecutive_rejections INTEGER NOT NULL DEFAULT 0,
     recent_unusable INTEGER NOT NULL DEFAULT 0,   -- a bit for each recent cycle, set if unusable
@@ -78,6 +78,7 @@ CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
 
 -- The record, which only grows -------------------------------------------------------------------
 
+-- Each list of channels that cycles were ever stored with, as JSON.
 CREATE TABLE layouts (id INTEGER PRIMARY KEY, channels TEXT NOT NULL UNIQUE) STRICT;
 
 CREATE TABLE cycles (
@@ -105,6 +106,7 @@ CREATE TABLE predictions (
 ) STRICT;
 CREATE INDEX predictions_by_engine ON predictions (engine, life);
 
+-- What `rulwatch history` shows besides cycles and predictions. Events to deliver are in `outbox`.
 CREATE TABLE events (
     id      INTEGER PRIMARY KEY,
     engine  INTEGER NOT NULL,

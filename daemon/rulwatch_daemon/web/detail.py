@@ -7,7 +7,7 @@ from pydantic import AwareDatetime
 
 from rulwatch_daemon.messages import Alert, Evidence, Interval
 from rulwatch_daemon.store import Store, reports
-from rulwatch_daemon.store.engines import EngineRow, load_engine
+from rulwatch_daemon.store.engines import Engines
 from rulwatch_daemon.web.overview import Standing, standings
 
 MAX_POINTS = 1000
@@ -36,7 +36,7 @@ class Detail(Standing):
 
 
 def detail(store: Store, fleet: str, name: str) -> Detail | None:
-    if not (engine := load_engine(store, fleet, name, EngineRow)):
+    if not (engine := Engines(store).find(fleet, name)):
         return None
     [standing] = standings(store, reports.engine_standing(store, engine))
     policy, drift = store.recall("policy"), reports.newest_drift(store, engine)

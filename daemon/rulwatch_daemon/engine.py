@@ -1,0 +1,45 @@
+"""What the daemon keeps in memory about an engine. The store can give all of it back."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rulwatch_daemon.messages import Alert, AlertKind
+from rulwatch_daemon.names import REPLAY_PREFIX
+from rulwatch_models.features.state import State
+
+
+@dataclass(slots=True, eq=False)
+class Engine:
+    """All but the last two fields are columns of `engines`, which store/schema.sql describes."""
+
+    id: int
+    fleet: str
+    name: str
+    status: Literal["running", "parked", "retired", "moved"]
+    moved_to: int | None
+    life: int
+    first_cycle: int
+    earliest: int | None
+    newest: int | None
+    heard: float
+    heard_online: float
+    consecutive_rejections: int
+    recent_unusable: int
+    calm_cycles: int
+    alerts: dict[AlertKind, Alert] = field(default_factory=dict)  # the open ones
+    state: State | None = None  # None until it is rebuilt from the stored cycles
+
+    def __str__(self) -> str:
+        return f"{self.fleet}/{self.name}"
+
+    @property
+    def watched(self) -> bool:
+        return self.status in ("running", "parked")
+
+    @property
+    def replayed(self) -> bool:
+        return self.fleet.startswith(REPLAY_PREFIX)
+
+    def age(self, cycle: int) -> int:
+        """Which cycle of this life it is, counting from 1. The models know only ages."""
+        return cycle - self.first_cycle + 1
