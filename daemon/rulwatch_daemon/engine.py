@@ -40,6 +40,11 @@ class Engine:
     def replayed(self) -> bool:
         return self.fleet.startswith(REPLAY_PREFIX)
 
+    @property
+    def has_cycles(self) -> bool:
+        """Whether its current life has any."""
+        return self.newest is not None
+
     def age(self, cycle: int) -> int:
-        """Which cycle of this life it is, counting from 1. The models know only ages."""
+        """Which cycle of this life it is. The models know only ages. Cycle 0 has age 0."""
         return cycle - self.first_cycle + 1

@@ -17,6 +17,7 @@ from rulwatch_models.low_rul import Severity
 AlertKind = Literal["low_rul", "data_quality", "silent"]
 AlertState = Literal["raised", "acknowledged", "cleared"]
 Ordinal = Annotated[int, Field(ge=1, lt=2**31)]
+CycleNumber = Annotated[int, Field(ge=0, lt=2**31)]
 # Beyond this a reading overflows the networks' float32, and no instrument gives one.
 Reading = Annotated[float, Field(strict=True, ge=-1e30, le=1e30)] | None
 
@@ -29,7 +30,7 @@ class CycleMessage(BaseModel):
 
     model_config = ConfigDict(strict=True, extra="allow")
 
-    cycle: Ordinal
+    cycle: CycleNumber
     life: Ordinal | None = None
     time: Annotated[AwareDatetime, Field(strict=False)] | None = None
     settings: list[Reading] | None = None
@@ -224,7 +225,7 @@ class Amend(BaseCommand):
     """Correct or void a stored cycle. The original stays on record."""
 
     action: Literal["amend"] = "amend"
-    cycle: Ordinal
+    cycle: CycleNumber
     life: Ordinal | None = None
     """The current life, if not given."""
     values: dict[str, Any] | None = None

@@ -173,7 +173,7 @@ def _no_daemon(settings: Settings, fleet: str, daemons: list[Status]) -> str:
 def _check_unseen(fleet: str, ledger: Ledger) -> None:
     """The daemon does not answer a repeat, so waiting for one would only time out."""
     table = ledger.table
-    known = np.array([ledger.newest.get(name, {}).get("cycle", 0) for name in table.names])
+    known = np.array([ledger.newest.get(name, {}).get("cycle", -1) for name in table.names])
     if (seen := table.cycles <= known[table.engines]).any():
         name = table.names[table.engines[seen.argmax()]]
         raise ReplayError(

@@ -76,7 +76,7 @@ BAD = {
     "huge integer": (changed(FIRST, T50=10**400), "invalid"),
     "text reading": (changed(FIRST, T50="1400"), "invalid"),
     "boolean reading": ({"cycle": 1, "T50": True}, "invalid"),
-    "cycle 0": (FIRST | {"cycle": 0}, "invalid"),
+    "cycle -1": (FIRST | {"cycle": -1}, "invalid"),
     "cycle 1.5": (FIRST | {"cycle": 1.5}, "invalid"),
     "cycle 2**63": (FIRST | {"cycle": 2**63}, "invalid"),
     "time with no zone": (FIRST | {"time": "2027-01-02T10:00:00"}, "invalid"),

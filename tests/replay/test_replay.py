@@ -53,6 +53,13 @@ def test_a_replay_gets_what_predict_gives(replay, invoke, fleet, tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "got.csv"), expected, atol=0.05, rtol=0)
 
 
+def test_a_file_whose_cycles_start_at_0_is_replayed_whole(replay, fleet, tmp_path):
+    frame = fleet.table.to_frame().eval("cycle = cycle - 1").query("cycle < 20")
+    frame.to_csv(tmp_path / "from_0.csv", index=False)
+    summary = replay(tmp_path / "from_0.csv", "--check")
+    assert summary["predicted"] == summary["cycles"] == 80
+
+
 def test_truth_is_compared_with_each_engines_last_prediction(replay, invoke, fleet):
     truth = replay(fleet.file, "--truth", fleet.truth)["truth"]
     last = invoke("predict", fleet.file, "--bundle", "lite", "--last").stdout

@@ -42,7 +42,7 @@ def test_all_that_a_daemon_hears_and_says_fits_its_schema(daemon):
 @pytest.mark.parametrize(
     ("name", "body"),
     [
-        ("cycle", {"cycle": 0, "sensors": [1.0]}),
+        ("cycle", {"cycle": -1, "sensors": [1.0]}),
         ("cycle", {"cycle": 1, "sensors": ["1.0"]}),
         ("cycle", []),
         ("command", {"id": "1", "revision": 1}),

@@ -99,7 +99,7 @@ def explain_message(policy: Policy, payload: bytes) -> Iterator[tuple[bool, str]
     for cycle in cycles:
         problem = cycle.problem
         heading = {"cycle": cycle.number, "life": cycle.life, "time": cycle.time}
-        lines = [f"{key:<12} {value}" for key, value in heading.items() if value]
+        lines = [f"{key:<12} {value}" for key, value in heading.items() if value is not None]
         for name, value in by_name(channels, cycle.readings).items() if cycle.readings else ():
             note = "" if name in used else "  (stored, not used by this bundle)"
             lines.append(f"{name:<12} {'missing' if value is None else value}{note}")

@@ -54,7 +54,7 @@ def history(store: Store, fleet: str, name: str) -> list[Entry]:
     ids = {engine.id, engine.moved_to if engine.status == "moved" else None}
     entries = [entry for id_ in ids if id_ for entry in _entries(store, id_)]
     # A batch has one time, and within it the cycles give the order.
-    return sorted(entries, key=lambda entry: (entry.at, entry.life or inf, entry.cycle or inf))
+    return sorted(entries, key=lambda e: (e.at, e.life or inf, inf if e.cycle is None else e.cycle))
 
 
 def _entries(store: Store, engine: int) -> Iterator[Entry]:

@@ -57,8 +57,8 @@ def decide(
         decision = _admit(context, engine, cycles + released, wild, first.believed)
         decision.released, decision.outvotes_first = confirmed, first.outvotes_first
 
-    last = max(decision.accepted, default=0)
-    if 0 < last < (engine.newest or 0) and not decision.outvotes_first:
+    last = max(decision.accepted, default=None)
+    if last is not None and last < (engine.newest or 0) and not decision.outvotes_first:
         following = context.archive.next_after(engine.id, engine.life, last)
         if following and following - last > longest_step(context.policy.manifest):
             decision.far_below = following
@@ -78,7 +78,7 @@ def _admit(
     first_offers: dict[int, bytes] = {}  # their readings, by number
     for cycle in cycles:
         try:
-            if number := _new_number(context, engine, cycle, decision, first_offers):
+            if (number := _new_number(context, engine, cycle, decision, first_offers)) is not None:
                 offered.append((number, cycle))
                 first_offers.setdefault(number, cycle.readings)
         except UnusableError as problem:
@@ -140,12 +140,13 @@ def _conflict(life: int, number: int) -> UnusableError:
 def _life_so_far(
     context: Context, engine: Engine, decision: Decision, wild: dict[int, int]
 ) -> LifeSoFar:
-    conflicts = {c.number for c, why in decision.refused if c.number and why.reason == CONFLICT}
+    conflicting = (cycle for cycle, problem in decision.refused if problem.reason == CONFLICT)
+    conflicts = {cycle.number for cycle in conflicting if cycle.number is not None}
     if engine.consecutive_rejections:
         conflicts |= context.quarantine.conflicts(engine)
     life = LifeSoFar(conflicts=[*map(engine.age, conflicts)])
     life.wild = [*map(engine.age, wild.values())]
-    if engine.earliest and engine.newest:
+    if engine.earliest is not None and engine.newest is not None:
         life.span = range(engine.age(engine.earliest), engine.age(engine.newest) + 1)
     if engine.life > 1 and engine.earliest == engine.newest:  # with more cycles it cannot matter
         life.from_new = context.engines.has_ended_life(engine)
@@ -156,7 +157,7 @@ def _life_of(
     context: Context, engine: Engine, cycle: Cycle, decision: Decision, *, is_first: bool
 ) -> int:
     """The life that a new cycle belongs to. Raise UnusableError if none can take it."""
-    assert cycle.number
+    assert cycle.number is not None
     current = decision.life
     if not engine.watched:
         raise UnusableError(engine.status, f"{engine} has {engine.status}")
@@ -166,10 +167,10 @@ def _life_of(
         return cycle.life
     # Only a new engine may say that it is in a later life, and then it keeps that numbering.
     is_later = cycle.life and cycle.life > current
-    if is_later and (engine.newest or not is_first or context.engines.has_ended_life(engine)):
+    if is_later and (engine.has_cycles or not is_first or context.engines.has_ended_life(engine)):
         detail = f"the cycle is of life {cycle.life}, and the engine is in {current}"
         raise UnusableError("unknown_life", detail)
-    if cycle.number >= engine.first_cycle:
+    if cycle.number >= engine.first_cycle or _may_start_at_0(context, engine):
         return cycle.life or current
     # The counter ran on through an overhaul, so this may be a straggler of the life before.
     earlier = (n for n, lives in decision.stragglers.items() if current - 1 in lives)
@@ -177,6 +178,15 @@ def _life_of(
     if not cycle.life and (reaches_back or any(n <= cycle.number for n in earlier)):
         return current - 1
     raise UnusableError("unknown_life", f"this life began at cycle {engine.first_cycle}")
+
+
+def _may_start_at_0(context: Context, engine: Engine) -> bool:
+    """A life that counts from 1 may have a cycle 0, but not one that comes long after cycle 1.
+
+    That is more likely a counter that was reset, and its worn readings would spoil the baseline.
+    """
+    step = longest_step(context.policy.manifest)
+    return engine.first_cycle == 1 and not (engine.earliest == 1 and (engine.newest or 0) > step)
 
 
 def _repeats(cycle: Cycle, stored: Stored, current_life: int) -> bool:

@@ -90,7 +90,7 @@ class Forecaster:
         }
         waiting = self._waiting
         start = NEW_STATE if previous is None else engine.state
-        in_order = not previous or next(iter(cycles)) > previous
+        in_order = previous is None or next(iter(cycles)) > previous
         if in_order and start is not None and engine not in waiting.slot_of:
             waiting.begin(engine, start)
         if in_order and engine in waiting.slot_of:

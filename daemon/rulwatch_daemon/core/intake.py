@@ -82,7 +82,7 @@ def _accept(context: Context, engine: Engine, decision: Decision, *, defer: bool
         )
     for cycle in cycles.values():
         context.archive.add(engine.id, engine.life, cycle, context.journal.now)
-    engine.earliest = min(engine.earliest or min(cycles), *cycles)
+    engine.earliest = min(cycles) if engine.earliest is None else min(engine.earliest, *cycles)
     engine.newest = max(previous or 0, *cycles)
     context.forecaster.predict_new(engine, cycles, previous, defer=defer)
     context.store.after_commit(partial(metrics.CYCLES.inc, len(cycles)))
@@ -102,7 +102,7 @@ def _refuse(context: Context, engine: Engine, decision: Decision) -> None:
             _report(context, engine, cycle, problem, held=held, publish=reported < MAX_REPORTED)
             reported += 1
             # Within an array, a bad cycle does not count against the engine if good ones follow.
-            if not (cycle.number and cycle.number < last_good):
+            if cycle.number is None or cycle.number >= last_good:
                 detail = f"its cycles are being rejected ({problem.reason}): {problem.detail}"
                 _count_rejection(context, engine, detail)
 

@@ -129,7 +129,7 @@ def _check_move(
         return
     if context.engines.has_ended_life(target):
         raise CommandError(f"{target} is another engine, with lives of its own; move that first")
-    if target.newest and not command.merge:
+    if target.has_cycles and not command.merge:
         raise CommandError(f"{target} already has cycles; add --merge if they are this engine's")
 
 
