@@ -10,9 +10,10 @@ from contextlib import closing
 import pytest
 
 from rulwatch_daemon.admin.doctor import check_store
+from rulwatch_daemon.admin.upkeep import restore
 from rulwatch_daemon.errors import StoreError
 from rulwatch_daemon.settings import Settings
-from rulwatch_daemon.store import FILE_NAME, open_store
+from rulwatch_daemon.store import FILE_NAME, open_store, read_store
 from rulwatch_daemon.store.database import Store
 from tests.daemon.test_format_1 import STORE
 
@@ -115,3 +116,32 @@ def test_doctor_and_preview_read_an_older_store_and_leave_it_so(state, cli):
     assert "low_rul would be raised" in cli("preview", *options, "--threshold", 124).stdout
     assert "13 messages to send" in check_store(Settings(state=state))
     assert (state / FILE_NAME).read_bytes() == STORE.read_bytes()
+
+
+def test_migrating_does_not_hide_that_unsent_messages_were_lost(state, tmp_path):
+    file = state / FILE_NAME
+    with closing(sqlite3.connect(file)) as connection:
+        query = "SELECT (rootpage - 1) * page_size FROM sqlite_schema, pragma_page_size"
+        (start,) = connection.execute(f"{query} WHERE name = 'outbox'").fetchone()
+    damaged = bytearray(file.read_bytes())
+    damaged[start + 3 : start + 5] = (1).to_bytes(2)  # the page now says that it has one cell
+    file.write_bytes(damaged)
+    with pytest.raises(StoreError, match="damaged"):
+        restore(file, tmp_path / "restored")
+    with pytest.raises(StoreError, match="damaged"):
+        check_store(Settings(state=state))
+    with pytest.raises(StoreError, match="damaged"), open_store(state):
+        pass
+    with read_store(state) as store:  # what is left can still be exported
+        assert store.value("SELECT count(*) FROM cycles")
+    assert contents(file)[0] == (1,)
+
+
+def test_a_newer_store_is_not_read_or_restored_either(state, tmp_path):
+    with closing(sqlite3.connect(state / FILE_NAME)) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    with pytest.raises(StoreError, match="upgrade rulwatch"), read_store(state):
+        pass
+    with pytest.raises(StoreError, match="upgrade rulwatch"):
+        restore(state / FILE_NAME, tmp_path / "restored")
+    assert not (tmp_path / "restored").exists()

@@ -14,7 +14,7 @@ from rulwatch_daemon.inputs.json_cycles import CycleReader
 from rulwatch_daemon.mqtt.remote import temporary_link
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store.engines import Engines
-from rulwatch_daemon.store.files import FILE_NAME, check_sqlite, read_store
+from rulwatch_daemon.store.files import FILE_NAME, check_sqlite, read_file, read_store
 from rulwatch_daemon.store.outbox import count_unsent
 from rulwatch_daemon.store.quarantine import count_held
 from rulwatch_daemon.web.config import WebConfig
@@ -52,8 +52,9 @@ def check_store(settings: Settings) -> str:
         raise StoreError(f"only {free // 10**6} MB is free at {state}; make room")
     if nearest != state / FILE_NAME:
         return f"none yet in {state}, {free / 10**9:.1f} GB free"
-    with read_store(state) as store:
+    with read_file(nearest, migrate=False) as store:
         store.check_integrity()
+    with read_store(state) as store:
         return (
             f"{nearest}: {Engines(store).census().watched} engines, "
             f"{count_held(store)} cycles in quarantine, "

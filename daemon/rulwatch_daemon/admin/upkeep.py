@@ -24,7 +24,7 @@ def restore(source: Path, state: Path) -> None:
         raise StoreError(f"{state} has a store already; move the folder aside first")
     if not source.is_file():
         raise StoreError(f"there is no backup {source}")
-    with read_file(source) as store:
+    with read_file(source, migrate=False) as store:
         store.check_integrity()
         state.mkdir(parents=True, exist_ok=True)
         store.copy_to(state / FILE_NAME)

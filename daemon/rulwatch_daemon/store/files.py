@@ -42,6 +42,7 @@ def open_store(state: Path) -> Iterator[Store]:
             store.execute("PRAGMA wal_autocheckpoint = 8192")
             store.execute(f"PRAGMA journal_size_limit = {2**26}")
             if 0 < found < FORMAT:
+                store.check_integrity()  # a rebuilt table would look sound, without its lost rows
                 store.copy_to(state / f"format-{found}-backup.db")
             if found < FORMAT:
                 _migrate(store, found)
