@@ -13,8 +13,8 @@ from rulwatch_daemon.errors import BrokerError, StoreError
 from rulwatch_daemon.inputs.json_cycles import CycleReader
 from rulwatch_daemon.mqtt.remote import temporary_link
 from rulwatch_daemon.settings import Settings
-from rulwatch_daemon.store.engines import EngineTable
-from rulwatch_daemon.store.files import FILE_NAME, check_sqlite, read_store
+from rulwatch_daemon.store.engines import Engines
+from rulwatch_daemon.store.files import FILE_NAME, check_sqlite, read_file, read_store
 from rulwatch_daemon.store.outbox import count_unsent
 from rulwatch_daemon.store.quarantine import count_held
 from rulwatch_daemon.web.config import WebConfig
@@ -52,10 +52,11 @@ def check_store(settings: Settings) -> str:
         raise StoreError(f"only {free // 10**6} MB is free at {state}; make room")
     if nearest != state / FILE_NAME:
         return f"none yet in {state}, {free / 10**9:.1f} GB free"
-    with read_store(state) as store:
+    with read_file(nearest, migrate=False) as store:
         store.check_integrity()
+    with read_store(state) as store:
         return (
-            f"{nearest}: {EngineTable(store).census().watched} engines, "
+            f"{nearest}: {Engines(store).census().watched} engines, "
             f"{count_held(store)} cycles in quarantine, "
             f"{count_unsent(store)} messages to send, "
             f"{free / 10**9:.1f} GB free"
@@ -99,7 +100,7 @@ def explain_message(policy: Policy, payload: bytes) -> Iterator[tuple[bool, str]
     for cycle in cycles:
         problem = cycle.problem
         heading = {"cycle": cycle.number, "life": cycle.life, "time": cycle.time}
-        lines = [f"{key:<12} {value}" for key, value in heading.items() if value]
+        lines = [f"{key:<12} {value}" for key, value in heading.items() if value is not None]
         for name, value in by_name(channels, cycle.readings).items() if cycle.readings else ():
             note = "" if name in used else "  (stored, not used by this bundle)"
             lines.append(f"{name:<12} {'missing' if value is None else value}{note}")
