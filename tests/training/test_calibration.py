@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from rulwatch_training.calibrate.intervals import calibrate, engines_needed
 
 from rulwatch_models.inference.monte_carlo import Estimate
-from rulwatch_training.calibrate.intervals import calibrate, engines_needed
 from rulwatch_training.data.samples import Samples
 from rulwatch_training.data.scaling import find_conditions, fit_scaling, varying
 

@@ -28,9 +28,7 @@ _NEWER, _OLDER = map(np.array, zip(*TESTS, strict=True))
 # Shares of a test's limit. Doing without a sound sensor costs little, so one is set aside well
 # before anyone is told. It comes back only once it clearly agrees again.
 _SUSPECT, _CLEARED = 0.72, 0.36
-# Two sensors may disagree mainly with each other. If the evidence against one is this share of that
-# against the other, both are set aside.
-_AS_LIKELY = 0.85
+_STICKINESS = 1.02  # of two sensors that disagree with each other, the one set aside stays so
 
 
 def differences(manifest: Manifest, states: States) -> Floats:
@@ -72,11 +70,10 @@ def review_sensors(manifest: Manifest, states: States, undecided: Bools) -> None
         doubtful &= ~states["aside"][rows]
         if not (found := doubtful.any(axis=1)).any():
             break
-        rows, evidence = rows[found], (doubtful * np.linalg.norm(misfit, axis=0))[found]
-        # A sensor that has been named stays so while it is among the likely ones.
-        likely = evidence >= _AS_LIKELY * evidence.max(axis=1, keepdims=True)
-        worst = (evidence * (1 + (likely & was_shifted[rows]))).argmax(axis=1)
-        states["aside"][rows] |= likely
+        evidence = doubtful * np.linalg.norm(misfit, axis=0)
+        evidence *= np.where(was_aside[rows], _STICKINESS, 1)
+        rows, worst = rows[found], evidence[found].argmax(axis=1)
+        states["aside"][rows, worst] = True
         states["shifted"][rows, worst] = was_shifted[rows, worst] | (share[found, worst] > 1)
         moved = fill_in(tests.precision[:, None], moved[:, found], states["aside"][rows])
 

@@ -8,7 +8,12 @@ from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest
 from rulwatch_models.features.recovery import has_recovered
 from rulwatch_models.features.screening import Standardised, standardise
-from rulwatch_models.features.sensor_faults import SensorFault, fill_in_cycles, find_faults, note_lasting_faults
+from rulwatch_models.features.sensor_faults import (
+    SensorFault,
+    fill_in_cycles,
+    find_faults,
+    note_lasting_faults,
+)
 from rulwatch_models.features.shifts import review_sensors
 from rulwatch_models.features.state import (
     BASELINE,

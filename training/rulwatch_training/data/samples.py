@@ -13,7 +13,13 @@ from rulwatch_models.features.screening import screen
 from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.features.summary import history, summarise
 from rulwatch_models.features.tracker import StateTracker
-from rulwatch_training.data.disturbances import after_overhaul, damage, join_at_any_age, outage, stretch
+from rulwatch_training.data.disturbances import (
+    after_overhaul,
+    damage,
+    join_at_any_age,
+    outage,
+    stretch,
+)
 from rulwatch_training.data.runs import Run, concatenate
 
 _MOST_FOLLOWED = 1_200_000  # cycles in the copies of one kind, which bounds the time taken
