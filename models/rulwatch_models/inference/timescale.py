@@ -24,4 +24,5 @@ def to_cycles(manifest: Manifest, predicted: Floats) -> Floats:
     cap = manifest.cap
     if manifest.output == "mean":
         return np.clip(cap * predicted, 0, cap)
-    return np.clip(cap * np.maximum(predicted, 0) ** 2 - HALF_CYCLE, 0, cap)
+    cycles: Floats = cap * np.maximum(predicted, 0) ** 2 - HALF_CYCLE
+    return cycles.clip(0, cap)

@@ -67,7 +67,7 @@ def age_weights(
     effect, error = (root * (age - sensors))[:, None] * in_band, root * (truth - sensors)
     steps = np.diff(np.eye(in_band.shape[1]), axis=0)
     stiffness = np.linalg.norm(error) / np.sqrt(failures)
-    system = np.linalg.qr(np.column_stack([effect, error]), mode="r")  # the same fit, in few rows
-    system = np.vstack([system, np.column_stack([stiffness * steps, np.zeros(len(steps))])])
+    fit = np.linalg.qr(np.column_stack([effect, error]), mode="r")  # the same, in few rows
+    system = np.vstack([fit, np.column_stack([stiffness * steps, np.zeros(len(steps))])])
     shares = optimize.lsq_linear(system[:, :-1], system[:, -1], (0, 1), method="bvls").x
     return np.where(shares < _NEGLIGIBLE_WEIGHT, 0, shares).round(3)

@@ -136,9 +136,8 @@ def _left_out(folds: Ints, members: int) -> Ints:
 def _outputs(network: Committee, samples: Samples) -> Floats:
     """(2, members, samples)"""
     with torch.no_grad():
-        parts = [
-            network(torch.empty(0), part) for part in torch.tensor(samples.summary).split(_ROWS)
-        ]
+        summaries = torch.split(torch.tensor(samples.summary), _ROWS)
+        parts = [network(torch.empty(0), summary) for summary in summaries]
     return np.asarray(torch.cat(parts, dim=2))
 
 

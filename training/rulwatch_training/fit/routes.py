@@ -137,7 +137,8 @@ def _fit_plans(
     fitter: Fitter, recipe: Recipe, start: dict[str, Weights], rng: np.random.Generator
 ) -> Fitted:
     manifest, probes = fitter.manifest, _some(fitter.lesson.samples, PROBES, rng)
-    weights, models = {}, {}
+    weights: dict[str, Weights] = {}
+    models = {}
     for plan in recipe.plans:
         name = plan.architecture
         # An adapted bundle's networks keep their shape.
@@ -147,7 +148,7 @@ def _fit_plans(
         models[name] = choose_fast_passes(
             manifest, model, weights[name], probes, fitter.workshop.effort
         )
-    return Fitted(manifest.model_copy(update={"models": models}), dict(weights), probes)
+    return Fitted(manifest.model_copy(update={"models": models}), weights, probes)
 
 
 def _estimates(fitted: Fitted, samples: Samples) -> dict[str, Estimate]:

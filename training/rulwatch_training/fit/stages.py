@@ -85,9 +85,8 @@ def _fit_member(fitter: Fitter, plan: Plan, name: str, member: Regressor) -> Sig
         output = member(batch.window, batch.summary)
         if fitter.manifest.output == "survival":
             return imitation_error(output, batch.target)
-        return (output[0] - batch.target).square().mean() + _NOISE_LOSS * _noise_error(
-            output, batch
-        )
+        squared: Tensor = (output[0] - batch.target).square().mean()
+        return squared + _NOISE_LOSS * _noise_error(output, batch)
 
     if plan.autoencode and isinstance(member.trunk, AutoEncoders):
         for depth in range(2):

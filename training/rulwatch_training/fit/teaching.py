@@ -22,7 +22,7 @@ from rulwatch_training.recipes import Stage
 
 
 def lesson_from(teacher: Trained, samples: Samples) -> Lesson:
-    """Each target is the teacher's centre and scale. Rare cycles count as often as they were kept."""
+    """Each target is the teacher's centre and scale. All samples are drawn equally often."""
     estimate = teacher.estimate(samples)
     return Lesson(
         samples, np.column_stack([estimate.centre, estimate.scale]), np.ones(len(samples))
