@@ -29,6 +29,8 @@ _NEWER, _OLDER = map(np.array, zip(*TESTS, strict=True))
 # before anyone is told. It comes back only once it clearly agrees again.
 _SUSPECT, _CLEARED = 0.72, 0.36
 _STICKINESS = 1.02  # of two sensors that disagree with each other, the one set aside stays so
+_AMBIGUOUS = 0.7  # the evidence against the second worst sensor, as a share of the worst's
+_NOISY = 2.2  # times the usual variance; doubled noise gives 4
 
 
 def differences(manifest: Manifest, states: States) -> Floats:
@@ -41,17 +43,17 @@ def differences(manifest: Manifest, states: States) -> Floats:
     return counted.transpose(1, 0, 2)
 
 
-def misfits(precision: Floats, moved: Floats) -> Floats:
+def misfits(precision: Floats, moved: Floats) -> tuple[Floats, Floats]:
     """How far each sensor is from what the others imply, in deviations: shaped like `moved`.
 
     `precision` is (tests, sensors, sensors). Where the others disagree among themselves too, as in
-    an engine whose sensors are all noisy, the deviation is taken to be as much greater.
+    an engine whose sensors are all noisy, the deviation is taken to be as much greater. That
+    disorder, with the worst sensor left out, is returned too: (tests, engines), and usually 1.
     """
     pull = moved @ precision
     own = pull**2 / precision.diagonal(axis1=1, axis2=2)[:, None]
     others = ((pull * moved).sum(axis=2, keepdims=True) - own) / (moved.shape[2] - 1)
-    misfit: Floats = np.sqrt(own / np.maximum(others, 1))
-    return misfit
+    return np.sqrt(own / np.maximum(others, 1)), others.min(axis=2)
 
 
 def review_sensors(manifest: Manifest, states: States, undecided: Bools) -> None:
@@ -60,19 +62,21 @@ def review_sensors(manifest: Manifest, states: States, undecided: Bools) -> None
         return
     was_aside, was_shifted = states["aside"].copy(), states["shifted"].copy()
     rows = np.flatnonzero(~undecided)
-    states["aside"][rows] = states["shifted"][rows] = False
+    states["aside"][rows] = states["shifted"][rows] = states["ambiguous"][rows] = False
     moved = differences(manifest, states)[:, rows]
     # The worst sensor makes its neighbours look bad too, so they are taken out one at a time.
     for _ in range(manifest.scaling.spare_sensors):
-        misfit = misfits(tests.precision, moved)
+        misfit, disorder = misfits(tests.precision, moved)
+        states["noisy"][rows] = disorder[:2].mean(axis=0) > _NOISY
         share = (misfit / tests.limits[:, None]).max(axis=0)
         doubtful = share > np.where(was_aside[rows], _CLEARED, _SUSPECT)
         doubtful &= ~states["aside"][rows]
         if not (found := doubtful.any(axis=1)).any():
             break
-        evidence = doubtful * np.linalg.norm(misfit, axis=0)
-        evidence *= np.where(was_aside[rows], _STICKINESS, 1)
-        rows, worst = rows[found], evidence[found].argmax(axis=1)
+        rows, evidence = rows[found], np.linalg.norm(misfit[:, found], axis=0)
+        worst = (evidence * doubtful[found] * np.where(was_aside[rows], _STICKINESS, 1)).argmax(1)
+        second, first = np.sort(evidence, axis=1)[:, -2:].T
+        states["ambiguous"][rows] |= second > _AMBIGUOUS * first
         states["aside"][rows, worst] = True
         states["shifted"][rows, worst] = was_shifted[rows, worst] | (share[found, worst] > 1)
         moved = fill_in(tests.precision[:, None], moved[:, found], states["aside"][rows])

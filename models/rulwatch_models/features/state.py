@@ -87,6 +87,8 @@ def record_type(manifest: Manifest) -> np.dtype[np.void]:
             ("jumped", "?", (sensors,)),
             ("aside", "?", (sensors,)),  # suspected of a shift, and left out of the summary
             ("shifted", "?", (sensors,)),  # beyond doubt
+            ("ambiguous", "?"),  # whether another sensor may as well be to blame
+            ("noisy", "?"),  # whether all the sensors disagree more than usual
             ("unusable", "i1", (sensors,)),  # how often it was wild or missing of late
             ("fault", "i1", (sensors,)),  # a `SensorFault`
         ],

@@ -25,12 +25,15 @@ from rulwatch_models.features.state import (
 
 
 class History(IntEnum):
-    """How much of an engine's life was seen. Each kind is calibrated apart."""
+    """How much of an engine's life was seen, and how well. Each kind is calibrated apart."""
 
     WHOLE = 0
     JOINED_LATE = 1
     JUST_JOINED = 2
     INTERRUPTED = 3
+    # The rest are whole too, but for the state of their sensors.
+    NOISY = 4
+    AMBIGUOUS_SHIFT = 5
 
 
 class _Parts:
@@ -149,10 +152,17 @@ def history(manifest: Manifest, states: States) -> Ints:
     """The `History` of each engine, (engines,)."""
     baseline_cycles = BASELINE_SHARE * manifest.cap
     late = states["first_age"] > manifest.pace.late_after
-    kinds = np.where(late, History.JOINED_LATE, History.WHOLE)
+    kinds = np.where(states["noisy"], History.NOISY, History.WHOLE)
+    kinds[states["ambiguous"]] = History.AMBIGUOUS_SHIFT
+    kinds[late] = History.JOINED_LATE
     kinds[states["longest_gap"] > baseline_cycles / 2] = History.INTERRUPTED
     kinds[late & (states["seen"] * manifest.pace.step < baseline_cycles)] = History.JUST_JOINED
     return kinds
+
+
+def apart_from_sensors(kinds: Ints) -> Ints:
+    """The `History` of each engine as far as its age goes, which no sensor changes."""
+    return np.where(kinds >= History.NOISY, History.WHOLE, kinds)
 
 
 def drift(manifest: Manifest, states: States) -> Floats:

@@ -4,6 +4,7 @@ import numpy as np
 
 from rulwatch_models.arrays import Floats, Ints
 from rulwatch_models.bundles.manifest import FUSED, AgeModel, Calibration, Manifest
+from rulwatch_models.features.summary import apart_from_sensors
 from rulwatch_models.inference.distribution import Distributions, from_quantiles
 from rulwatch_models.inference.monte_carlo import Estimate
 from rulwatch_models.inference.timescale import HALF_CYCLE, to_cycles
@@ -36,7 +37,7 @@ def from_sensors(
 def from_age(manifest: Manifest, ages: Ints, history: Ints) -> Distributions:
     """What the bundle's age model predicts for engines that have survived to `ages`, (cycles,)."""
     assert manifest.age
-    left = remaining_by_age(manifest.age, ages, history)
+    left = remaining_by_age(manifest.age, ages, apart_from_sensors(history))
     return from_quantiles(_calibration(manifest).levels, left.clip(0, manifest.cap), manifest.cap)
 
 
@@ -53,6 +54,7 @@ def published(
     manifest: Manifest, sensors: Distributions, ages: Ints, history: Ints
 ) -> Distributions:
     """Lean on age as far as that did better than the sensors in cross-validation."""
+    history = apart_from_sensors(history)
     if manifest.age is None or not manifest.age.weight[np.unique(history)].any():
         return sensors
     in_band = band_weights(_calibration(manifest).bands, sensors.mean)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import AGE_ONLY, FUSED, AgeModel, Calibration, Manifest
-from rulwatch_models.features.summary import History
+from rulwatch_models.features.summary import apart_from_sensors
 from rulwatch_models.inference import calibrated
 from rulwatch_models.inference.distribution import Distributions, from_quantiles
 from rulwatch_models.inference.monte_carlo import Estimate
@@ -54,14 +54,24 @@ def calibrate(manifest: Manifest, unseen: Unseen, confidence: float) -> Manifest
     )
     manifest = manifest.model_copy(update={"calibration": calibration})
     sensors = calibrated.from_sensors(manifest, estimate, samples.history)
+    return _with_age(manifest, unseen, sensors, confidence)
 
+
+def _with_age(
+    manifest: Manifest, unseen: Unseen, sensors: Distributions, confidence: float
+) -> Manifest:
+    """Add the age model, its share beside `sensors`, and the scores of each and of their blend."""
+    assert manifest.calibration
+    cap, bands = manifest.cap, manifest.calibration.bands
+    samples = replace(unseen.samples, history=apart_from_sensors(unseen.samples.history))
+    unseen = replace(unseen, samples=samples)
     representative = _representative(samples)
     age = _by_age_unseen(unseen, representative, cap)
     weights = truth_weights(samples.rul, samples.failed, cap, samples.weight)
     truth, in_band = np.minimum(samples.rul, cap), calibrated.band_weights(bands, sensors.mean)
     failures = len(np.unique(samples.engine[samples.failed]))
-    shares = np.zeros((len(History), len(bands)))
-    for history in History:
+    shares = np.zeros((len(quantiles.AGE_HISTORIES), len(bands)))
+    for history in quantiles.AGE_HISTORIES:
         alike = weights * representative * (samples.history == history)
         if alike.any():
             shares[history] = age_weights(sensors.mean, age.mean, truth, alike, in_band, failures)
@@ -103,7 +113,7 @@ def _representative(samples: Samples) -> Bools:
     """
     chosen, real_failure = samples.real.copy(), samples.real & samples.failed
     failures = len(np.unique(samples.engine[real_failure]))
-    for history in History:
+    for history in quantiles.AGE_HISTORIES:
         alike = samples.history == history
         if 2 * len(np.unique(samples.engine[real_failure & alike])) <= failures:
             chosen |= alike

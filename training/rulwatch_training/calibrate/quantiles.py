@@ -20,6 +20,8 @@ _TAILS = (0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.
 LEVELS = np.array([*_TAILS, 0.5, *(round(1 - tail, 6) for tail in _TAILS[::-1])])
 HIGHEST_CONFIDENCE = 0.99
 
+AGE_HISTORIES = tuple(History)[: History.NOISY]  # those that bear on what age tells
+
 BAND_SHARES = (0.05, 0.2, 0.36, 0.56, 0.76, 0.9, 1.0)  # of the cap
 # Intervals that hold on average over a life may still fail near its end, where it matters most and
 # where caution costs few cycles. So each band's quantiles are taken this much further out, in
@@ -55,8 +57,8 @@ def score_within(low: Floats, high: Floats, rng: np.random.Generator) -> Floats:
 
 
 def by_history(scores: Scores) -> Floats:
-    """The score at each of `LEVELS`, for each kind of history: (histories, levels)."""
-    return np.array([_quantiles(scores, _alike(scores, history), 1.0) for history in History])
+    """The score at each of `LEVELS`, for each of `AGE_HISTORIES`: (histories, levels)."""
+    return np.array([_quantiles(scores, _alike(scores, each), 1.0) for each in AGE_HISTORIES])
 
 
 def by_history_and_band(scores: Scores, in_band: Floats) -> Floats:

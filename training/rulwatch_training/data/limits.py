@@ -62,7 +62,7 @@ def _shift_tests(manifest: Manifest, moved: Floats, engines: Ints) -> ShiftTests
     misfits = np.empty_like(moved)
     for fold in range(FOLDS):
         own = engines % FOLDS == fold
-        misfits[:, own] = shifts.misfits(_precision(moved[:, ~own]), moved[:, own])
+        misfits[:, own], _ = shifts.misfits(_precision(moved[:, ~own]), moved[:, own])
     worst = np.maximum.reduceat(misfits, _starts(engines), axis=1)  # (tests, engines, sensors)
     # Some sensors stray further than others, as when their readings are coarsely rounded.
     usual = np.quantile(worst, 0.9, axis=1).clip(min=_LEAST_MISFIT / 2)

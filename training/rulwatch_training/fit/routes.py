@@ -27,7 +27,7 @@ COMMITTEE = "summary_mlp"  # its weights stay in a taught bundle too, so that it
 _FITTING_SAMPLES = 120_000
 _JUDGED_SAMPLES = 60_000
 _GAIN_SAMPLES = 4000
-_JUDGED_MIX = Mix(partial_copies=4, partial_weight=0.1, damaged_copies=2, damaged_weight=0.15)
+_JUDGED_MIX = Mix(partial_copies=4, partial_weight=0.1, damaged_copies=6, damaged_weight=0.15)
 
 
 @dataclass(frozen=True)
