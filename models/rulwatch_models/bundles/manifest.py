@@ -76,10 +76,15 @@ class Scaling(_Record):
 
 
 class ShiftTests(_Record):
-    """How the sensors of sound engines move together: see `features.shifts`."""
+    """How the sensors of sound engines move together: see `features.shifts`.
 
-    precision: Array  # (tests, sensors, sensors) inverse covariance
-    limits: Array  # (tests, sensors) the misfit beyond which a sensor has shifted
+    That depends on an engine's *duty*. Those that keep to one operating condition may have a duty
+    of their own, and duty 0 is for all others.
+    """
+
+    duties: tuple[int, ...]  # for each condition, the duty of an engine that keeps to it
+    precision: Array  # (duties, tests, sensors, sensors) inverse covariance
+    limits: Array  # (duties, tests, sensors) the misfit beyond which a sensor has shifted
 
 
 class RecoveryTest(_Record):

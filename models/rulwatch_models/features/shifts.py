@@ -8,8 +8,8 @@ them whenever they are read.
 
 import numpy as np
 
-from rulwatch_models.arrays import Bools, Floats
-from rulwatch_models.bundles.manifest import Manifest
+from rulwatch_models.arrays import Bools, Floats, Ints
+from rulwatch_models.bundles.manifest import Manifest, ShiftTests
 from rulwatch_models.features.sensor_faults import fill_in
 from rulwatch_models.features.state import BASELINE, FASTEST, States, averages, full_weights
 
@@ -31,6 +31,7 @@ _SUSPECT, _CLEARED = 0.72, 0.36
 _STICKINESS = 1.02  # of two sensors that disagree with each other, the one set aside stays so
 _AMBIGUOUS = 0.7  # the evidence against the second worst sensor, as a share of the worst's
 _NOISY = 2.2  # times the usual variance; doubled noise gives 4
+_AT_HOME = 0.9  # of an engine's cycles
 
 
 def differences(manifest: Manifest, states: States) -> Floats:
@@ -56,40 +57,59 @@ def misfits(precision: Floats, moved: Floats) -> tuple[Floats, Floats]:
     return np.sqrt(own / np.maximum(others, 1)), others.min(axis=2)
 
 
+def home_condition(states: States) -> Ints:
+    """The operating condition that each engine keeps to, or -1 if there is none: (engines,)."""
+    counts = states["conditions"]
+    return np.where(counts.max(axis=1) >= _AT_HOME * states["seen"], counts.argmax(axis=1), -1)
+
+
 def review_sensors(manifest: Manifest, states: States, undecided: Bools) -> None:
     """Decide anew which sensors are set aside, but for the `undecided` engines, (engines,)."""
     if (tests := manifest.shift_tests) is None:
         return
+    duties, moved = _duties(tests, states), differences(manifest, states)
+    for duty, (precision, limits) in enumerate(zip(tests.precision, tests.limits, strict=True)):
+        if len(rows := np.flatnonzero((duties == duty) & ~undecided)):
+            _review(states, rows, moved[:, rows], precision, limits, manifest.scaling.spare_sensors)
+
+
+def _review(
+    states: States, rows: Ints, moved: Floats, precision: Floats, limits: Floats, most: int
+) -> None:
+    """The worst sensor makes its neighbours look bad too, so they are set aside one at a time."""
     was_aside, was_shifted = states["aside"].copy(), states["shifted"].copy()
-    rows = np.flatnonzero(~undecided)
     states["aside"][rows] = states["shifted"][rows] = states["ambiguous"][rows] = False
-    moved = differences(manifest, states)[:, rows]
-    # The worst sensor makes its neighbours look bad too, so they are taken out one at a time.
-    for _ in range(manifest.scaling.spare_sensors):
-        misfit, disorder = misfits(tests.precision, moved)
-        states["noisy"][rows] = disorder[:2].mean(axis=0) > _NOISY
-        share = (misfit / tests.limits[:, None]).max(axis=0)
+    for _ in range(most):
+        misfit, disorder = misfits(precision, moved)
+        states["noisy"][rows] = disorder[0] + disorder[1] > 2 * _NOISY
+        share = (misfit / limits[:, None]).max(axis=0)
         doubtful = share > np.where(was_aside[rows], _CLEARED, _SUSPECT)
         doubtful &= ~states["aside"][rows]
         if not (found := doubtful.any(axis=1)).any():
-            break
+            return
         rows, evidence = rows[found], np.linalg.norm(misfit[:, found], axis=0)
         worst = (evidence * doubtful[found] * np.where(was_aside[rows], _STICKINESS, 1)).argmax(1)
         second, first = np.sort(evidence, axis=1)[:, -2:].T
         states["ambiguous"][rows] |= second > _AMBIGUOUS * first
         states["aside"][rows, worst] = True
         states["shifted"][rows, worst] = was_shifted[rows, worst] | (share[found, worst] > 1)
-        moved = fill_in(tests.precision[:, None], moved[:, found], states["aside"][rows])
+        moved = fill_in(precision[:, None], moved[:, found], states["aside"][rows])
+
+
+def _duties(tests: ShiftTests, states: States) -> Ints:
+    duties: Ints = np.array([*tests.duties, 0])[home_condition(states)]
+    return duties
 
 
 def sound_averages(manifest: Manifest, states: States) -> Floats:
     """The averages, (engines, averages, columns), as if no sensor set aside had ever been read."""
     means, rows = averages(states), states["aside"].any(axis=1)
-    if manifest.shift_tests is None or not rows.any():
+    if (tests := manifest.shift_tests) is None or not rows.any():
         return means
     sensors, channels = len(manifest.used.sensors), len(manifest.used.names)
     read = means[rows, :, :sensors]
-    implied = fill_in(manifest.shift_tests.precision[-1], read, states["aside"][rows, None])
+    precision = tests.precision[_duties(tests, states)[rows], -1]  # that of the fleet's test
+    implied = fill_in(precision[:, None], read, states["aside"][rows, None])
     counts = states["conditions"][rows]
     mix = counts / counts.sum(axis=1, keepdims=True)
     to_wear = np.tensordot(mix, manifest.scaling.wear[:, :-1], axes=1)

@@ -23,6 +23,7 @@ _FALSE_ALARMS = 0.01  # the share of engines that may cross a limit
 _FEW_ENGINES = 8  # with so many, limits are doubled; with ten times as many, raised by a tenth
 _LEAST_MISFIT = 5.0  # deviations
 _LEAST_GAIN = 4.0  # deviations
+_DUTY_ENGINES = 20  # so many must keep to one condition to make a duty of their own
 _FEWEST_WITNESSES = 3  # sensors; of two that disagree, neither can be blamed
 _LEAST_EXPLAINED = 0.5  # of a sensor's drift, by the others'; otherwise it is taken as real
 
@@ -42,33 +43,49 @@ def with_limits(manifest: Manifest, runs: Sequence[Run]) -> Manifest:
     for rows, after in tracker.follow(states, *cycles):
         moved[:, rows], seen[rows] = shifts.differences(manifest, after), after["seen"]
         path[:, rows] = recovery.wear_path(manifest, after)
-    engines = np.unique(engines[judged], return_inverse=True)[1]
+    present, engines = np.unique(engines[judged], return_inverse=True)
     young = seen * manifest.pace.step <= max(BASELINE_SHARE * manifest.cap, manifest.pace.step)
     tests = {
-        "shift_tests": _shift_tests(manifest, moved, engines),
+        "shift_tests": _shift_tests(
+            manifest, moved, engines, shifts.home_condition(states)[present]
+        ),
         "recovery_test": _recovery_test(path, engines, young),
     }
     return manifest.model_copy(update=tests)
 
 
-def _shift_tests(manifest: Manifest, moved: Floats, engines: Ints) -> ShiftTests | None:
-    """`moved` is (tests, cycles, sensors)."""
-    precision = _precision(moved)
-    unexplained = 1 / (precision[-2].diagonal() * (moved[-2] ** 2).mean(axis=0).clip(1e-12))
+def _shift_tests(manifest: Manifest, moved: Floats, engines: Ints, home: Ints) -> ShiftTests | None:
+    """`moved` is (tests, cycles, sensors), and `home` is each engine's `home_condition`."""
+    drift = moved[-2:-1]
+    unexplained = 1 / (_precision(drift)[0].diagonal() * (drift[0] ** 2).mean(axis=0).clip(1e-12))
     # A counter that leaps alone is no fault: it is how some machines announce their failure.
     checked = (manifest.scaling.jump < NEVER) & (unexplained < 1 - _LEAST_EXPLAINED)
-    if checked.sum() < _FEWEST_WITNESSES or engines[-1] < 1:
+    if checked.sum() < _FEWEST_WITNESSES or len(home) < 2:
         return None
-    misfits = np.empty_like(moved)
-    for fold in range(FOLDS):
-        own = engines % FOLDS == fold
-        misfits[:, own], _ = shifts.misfits(_precision(moved[:, ~own]), moved[:, own])
-    worst = np.maximum.reduceat(misfits, _starts(engines), axis=1)  # (tests, engines, sensors)
+
+    conditions = range(len(manifest.scaling.wear))
+    kept_to = [c for c in conditions if _DUTY_ENGINES <= (home == c).sum() < len(home)]
+    others = ~np.isin(home, kept_to)
+    groups = [others | (others.sum() < _DUTY_ENGINES), *(home == c for c in kept_to)]
+    worst = [_worst_misfits(moved[:, group[engines]], engines[group[engines]]) for group in groups]
     # Some sensors stray further than others, as when their readings are coarsely rounded.
-    usual = np.quantile(worst, 0.9, axis=1).clip(min=_LEAST_MISFIT / 2)
-    rare = _rare((worst / usual[:, None])[..., checked].max(axis=(0, 2)))
-    limits = np.where(checked, np.maximum(rare * usual, _LEAST_MISFIT).round(3), NEVER)
-    return ShiftTests(precision=precision, limits=limits)
+    usual = np.array([np.quantile(each, 0.9, axis=0) for each in worst]).clip(_LEAST_MISFIT / 2)
+    ratios = np.concatenate([each / its for each, its in zip(worst, usual, strict=True)])
+    limits = np.maximum(_rare(ratios[..., checked].max(axis=(1, 2))) * usual, _LEAST_MISFIT)
+    return ShiftTests(
+        duties=tuple(1 + kept_to.index(c) if c in kept_to else 0 for c in conditions),
+        precision=np.array([_precision(moved[:, group[engines]]) for group in groups]),
+        limits=np.where(checked, limits.round(3), NEVER),
+    )
+
+
+def _worst_misfits(moved: Floats, engines: Ints) -> Floats:
+    """(engines, tests, sensors): each engine's worst, by a covariance that was taken without it."""
+    misfits, folds = np.empty_like(moved), np.unique(engines, return_inverse=True)[1] % FOLDS
+    for fold in range(FOLDS):
+        own = folds == fold
+        misfits[:, own], _ = shifts.misfits(_precision(moved[:, ~own]), moved[:, own])
+    return np.maximum.reduceat(misfits, _starts(engines), axis=1).transpose(1, 0, 2)
 
 
 def _recovery_test(path: Floats, engines: Ints, young: Bools) -> RecoveryTest:
