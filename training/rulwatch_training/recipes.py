@@ -74,8 +74,9 @@ class Recipe:
 
 _LITE = Recipe(
     plans=(),
-    committee=Stage(rate=6e-3, batch=128, steps=1500, decay=0.1),
+    committee=Stage(rate=6e-3, batch=128, steps=1500, decay=0.01),
     strengths=(
+        Regularisation(sparsity=0.0001, noise=0.0),
         Regularisation(sparsity=0.0005, noise=0.02),
         Regularisation(sparsity=0.002, noise=0.06),
         Regularisation(sparsity=0.008, noise=0.15),
@@ -181,7 +182,7 @@ def adaptation(recipe: Recipe, base: Manifest, freeze_means: bool) -> Recipe:
         recipe,
         plans=plans,
         committee=gentle if base.output == "survival" else None,
-        strengths=recipe.strengths[1:3],
+        strengths=recipe.strengths[2:4],
         validation_share=0,
         shuffle=True,
     )
