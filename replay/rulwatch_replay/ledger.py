@@ -10,7 +10,7 @@ from rulwatch_daemon.messages import Alert, Rejection
 from rulwatch_models.arrays import Bools
 from rulwatch_models.cycles.admission import WILD
 from rulwatch_models.cycles.table import Table
-from rulwatch_models.files.results import BOUNDS, results_frame
+from rulwatch_models.files.results import BOUNDS, RISK, results_frame
 
 # Mosquitto silently drops what exceeds 1,000 queued messages for a client, and one cycle can bring
 # two back.
@@ -46,6 +46,7 @@ class Ledger:
         self._numbers = np.full((len(table), len(BOUNDS)), np.nan)
         self._flags = np.full(len(table), "", object)
         self._capped = np.zeros(len(table), bool)
+        self._risk = np.full(len(table), np.nan)
 
     @property
     def waiting(self) -> bool:
@@ -86,9 +87,11 @@ class Ledger:
     def frame(self) -> pd.DataFrame:
         """One row for each answer that was due, with the columns of `rulwatch predict`."""
         table, due = self.table, self.due
-        rows = np.arange(len(table))
-        frame = results_frame(table, rows, self._models, self._numbers, self._flags, self._capped)
-        frame["detail"] = ""
+        rows, detail = np.arange(len(table)), np.full(len(table), "", object)
+        risk = {RISK: self._risk}
+        frame = results_frame(
+            table, rows, self._models, self._numbers, self._flags, self._capped, detail, risk
+        )
         frame.loc[frame["rul"].isna(), "flags"] = "missing"
         for column, field in (("flags", "reason"), ("detail", "detail")):
             texts = [getattr(rejection, field) for rejection in self.rejections.values()]
@@ -113,6 +116,7 @@ class Ledger:
         intervals = (prediction, *models.values())
         self._numbers[row] = [interval[bound] for interval in intervals for bound in BOUNDS]
         self._flags[row], self._capped[row] = " ".join(prediction["flags"]), prediction["capped"]
+        self._risk[row] = prediction.get(RISK, np.nan)  # an older daemon sends none
 
     def _rejected(self, engine: str, rejection: Rejection) -> None:
         key = engine, rejection.cycle

@@ -1,4 +1,4 @@
-"""Simulated fleets, run to failure, so that demos, tests and benchmarks need no download.
+"""Simulated fleets, so that demos, tests and benchmarks need no download.
 
 Wear grows exponentially from 0 when new to 1 at failure. Each sensor moves in step with it, from
 a starting point that is the engine's own, under white noise.
@@ -86,6 +86,23 @@ def pumps(engines: int, seed: int) -> Table:
         channels=Channels(("speed",), fleet.channels.sensors),
         readings=np.hstack([measured_speeds, sensors.round(3)]),
     )
+
+
+def young_fleet(engines: int, seed: int) -> Table:
+    """Small pumps after 100 cycles of service. The short-lived have failed, and most still run.
+
+    Lives differ widely, about a median of 250 cycles. A fifth are first seen in mid-life.
+    """
+    random, service = np.random.default_rng(seed), 100
+    lives = 25 + random.lognormal(np.log(225), 1.0, engines).clip(max=2000).astype(np.int64)
+    fleet = _fleet(Channels((), tuple(_PUMP)), _PUMP, lives, random)
+    joins_late = random.random(engines) < 0.2
+    first = joins_late * random.uniform(0.2, 0.6, engines) * np.minimum(lives, service)
+    statuses = dict(
+        zip(fleet.names, np.where(lives > service, "running", "failed").tolist(), strict=True)
+    )
+    seen = (first[fleet.engines] < fleet.cycles) & (fleet.cycles <= service)
+    return replace(fleet.take(seen), statuses=statuses)
 
 
 def stop_early(fleet: Table, seed: int, share: float = 1.0) -> tuple[Table, Ints]:

@@ -1,6 +1,8 @@
 import io
+import json
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,62 @@ def test_the_command_the_frame_and_the_feed_give_the_same_numbers(rulwatch, mode
     assert [" ".join(p.flags) for p in fed] == expected["flags"].tolist()
 
 
+def test_risk_comes_after_the_released_columns_and_follows_the_threshold(rulwatch, fleet):
+    options = ("--bundle", "lite", "--threshold", 50)
+    output = rulwatch("predict", "-", *options, stdin=fleet.to_csv(index=False)).stdout
+    written = pd.read_csv(io.StringIO(output))
+    own = [f"summary_mlp_{bound}" for bound in BOUNDS]
+    assert list(written)[5:] == ["flags", "capped", *own, "detail", "risk"]
+    clear = (written["lower"] - 50).abs() > 0.01  # `lower` is rounded
+    assert (written["risk"] > 0.05)[clear].equals((written["lower"] < 50)[clear])
+    expected = api.load("lite", threshold=50).predict(fleet)["risk"]
+    np.testing.assert_allclose(written["risk"], expected, atol=0.002)
+
+
+def test_a_table_and_a_feed_give_any_quantile_and_any_risk(model, fleet):
+    life, engine = fleet[fleet["engine"] == "1"], model.engine()
+    table = model.predict(life, quantiles=[0.05, 0.33, 0.95], within=[model.threshold, 12.5])
+    assert table["risk"].equals(table["risk_within_30"])
+    assert (table["risk_within_12.5"] <= table["risk"]).all()
+    assert (table["risk"].iloc[0], table["risk"].iloc[-1]) == pytest.approx((0, 1), abs=0.01)
+    near = table[table["rul"] < 100]
+    np.testing.assert_allclose(
+        near[["quantile_0.05", "quantile_0.95"]], near[BOUNDS[1:]], atol=0.02
+    )
+
+    fed = [engine.feed(row["cycle"], row) for row in life.to_dict("records")]
+    np.testing.assert_allclose([p.quantile(0.33) for p in fed], table["quantile_0.33"], atol=0.05)
+    risks = [[p.risk, p.risk_within(12.5)] for p in fed]
+    np.testing.assert_allclose(risks, table[["risk", "risk_within_12.5"]], atol=0.002)
+    assert fed[-40].risk_within(fed[-40].quantile(0.33)) == pytest.approx(0.33, abs=0.002)
+    assert json.loads(json.dumps(asdict(fed[-1])))["risk"] == fed[-1].risk
+
+
+def test_what_the_bundle_cannot_answer_is_refused_with_what_it_can(model, fleet):
+    prediction = model.engine().feed(1, fleet.iloc[0].to_dict())
+    assert prediction.quantile(0.005) <= prediction.quantile(0.995)
+    for level in (0, 0.001, 1, 10, np.nan):
+        for ask in (prediction.quantile, lambda level: model.predict(fleet, quantiles=[level])):
+            with pytest.raises(api.BundleError, match=r"a level from 0\.005 to 0\.995"):
+                ask(level)
+    for cycles in (0, -1, model.cap + 1, np.nan):
+        for ask in (
+            prediction.risk_within,
+            lambda cycles: model.predict(fleet, within=[cycles]),
+            lambda cycles: api.load("lite", threshold=cycles),
+        ):
+            with pytest.raises(api.BundleError, match="at most its RUL cap, 125"):
+                ask(cycles)
+
+
+def test_a_life_may_start_at_cycle_0(model, fleet):
+    life, engine = fleet.head(40).assign(cycle=range(40)), model.engine()
+    fed = [engine.feed(row["cycle"], row) for row in life.to_dict("records")]
+    np.testing.assert_allclose([p.rul for p in fed], model.predict(life)["rul"], atol=0.05)
+    with pytest.raises(api.DataError, match="from 0 up"):
+        model.engine().feed(-1, life.iloc[0].to_dict())
+
+
 def test_rows_keep_their_order_and_index_however_they_are_sorted(model, fleet):
     shuffled = fleet.sample(frac=1, random_state=0)
     result = model.predict(shuffled)
@@ -66,7 +124,7 @@ def test_a_row_that_the_daemon_would_reject_has_a_reason_and_no_numbers(model, f
         "wild_cycle",
         "unknown_condition",
     ]
-    assert result[BOUNDS].iloc[61:].isna().all(axis=None)
+    assert result[[*BOUNDS, "risk"]].iloc[61:].isna().all(axis=None)
     assert result[BOUNDS].iloc[60].tolist() == result[BOUNDS].iloc[10].tolist()
     np.testing.assert_allclose(result[BOUNDS].head(60), model.predict(clean)[BOUNDS], atol=0.05)
     assert model.predict(pd.concat([clean, *extra[:3]]), last=True)["cycle"].tolist() == [60]
@@ -92,6 +150,7 @@ def test_a_refused_cycle_does_not_stop_the_feed(model, fleet):
     engine.feed(1, rows[0])
     for cycle, values, cause in [
         (1, rows[1], "from 2 up"),
+        (np.nan, rows[1], "whole number"),
         (9000, rows[1], "far from the others"),
         (2, {"T24": 642.0}, "no usable reading"),
         (2, rows[1] | {"s2": 642.0}, "second value for T24"),
@@ -101,8 +160,9 @@ def test_a_refused_cycle_does_not_stop_the_feed(model, fleet):
     assert engine.feed(2, rows[1]).rul == model.predict(fleet.head(2))["rul"][1]
 
 
-def test_help_imports_no_numerical_library():
-    command = [sys.executable, "-X", "importtime", "-m", "rulwatch", "--help"]
+@pytest.mark.parametrize("subcommand", [(), ("evaluate",)])
+def test_help_imports_no_numerical_library(subcommand):
+    command = [sys.executable, "-X", "importtime", "-m", "rulwatch", *subcommand, "--help"]
     trace = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
     assert "typer" in imported

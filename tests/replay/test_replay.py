@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from rulwatch_daemon.errors import BrokerError
-from rulwatch_daemon.messages import Status
+from rulwatch_daemon.messages import Prediction, Status
 from rulwatch_models.cycles import turbofan
 from rulwatch_models.errors import RulwatchError
 from rulwatch_models.metrics import rmse
@@ -50,6 +50,8 @@ def test_a_replay_gets_what_predict_gives(replay, invoke, fleet, tmp_path):
     summary = replay(fleet.file, "--check", "--output", tmp_path / "got.csv")
     assert summary["predicted"] == summary["cycles"] == len(fleet.table)
     expected = pd.read_csv(io.StringIO(invoke("predict", fleet.file, "--bundle", "lite").stdout))
+    if "risk" not in Prediction.model_fields:
+        expected["risk"] = float("nan")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "got.csv"), expected, atol=0.05, rtol=0)
 
 
@@ -92,6 +94,13 @@ def test_the_same_seed_gives_the_same_faults_and_the_daemon_flags_them(replay, f
     pd.testing.assert_frame_equal(a, b, atol=0.05, rtol=0)
     assert a["cycle"].tolist() != c["cycle"].tolist()
     assert {"gap", "stuck_sensor", "outlier"} <= set(" ".join(a["flags"].dropna()).split())
+
+
+def test_a_named_disturbance_reaches_every_engine(replay, fleet, tmp_path):
+    options = ("--disturb", "missing-sensor", "--truth", fleet.truth, "--output", tmp_path / "out")
+    assert replay(fleet.file, "--check", *options)["truth"]["engines"] == 4
+    flags = pd.read_csv(tmp_path / "out").groupby("engine").tail(1)["flags"]
+    assert flags.str.contains("missing_sensor", na=False).all()
 
 
 def test_a_rejected_cycle_fails_the_check_with_its_reason(replay, fleet, tmp_path):

@@ -105,6 +105,13 @@ def test_a_cycle_freed_from_quarantine_counts_as_predicted_and_a_revision_change
     assert (ledger.frame()["rul"].tolist(), ledger.rejections, ledger.answered) == ([40], {}, 1)
 
 
+def test_the_results_carry_the_risk_of_the_messages_that_have_one():
+    ledger = Ledger(FLEET.take(np.arange(2)))
+    ledger.receive(ledger.send()[0], "prediction", prediction(1, risk=0.25))
+    ledger.receive(ledger.send()[0], "prediction", prediction(2))
+    np.testing.assert_array_equal(ledger.frame()["risk"], [0.25, np.nan])
+
+
 def test_truth_allows_for_last_cycles_that_were_lost():
     table = FLEET.take(np.arange(4))
     ledger = Ledger(table.take(np.arange(1)))

@@ -8,10 +8,10 @@ from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.files.reading import read_table, read_truth
 from rulwatch_models.inference.batch import predict_table
 from rulwatch_models.inference.predictor import Predictor
-from rulwatch_replay.simulate import pumps, turbofans
+from rulwatch_replay.simulate import pumps, turbofans, young_fleet
 
 
-@pytest.mark.parametrize("simulate", [turbofans, pumps])
+@pytest.mark.parametrize("simulate", [turbofans, pumps, young_fleet])
 def test_a_seed_gives_one_fleet(simulate):
     first, again, other = (simulate(3, seed).to_frame() for seed in (1, 1, 2))
     assert first.equals(again)

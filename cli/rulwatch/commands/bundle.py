@@ -18,6 +18,7 @@ def show(
     from rich.table import Table
 
     from rulwatch_models.bundles.bundle import load_bundle
+    from rulwatch_training.evaluation.validation import cautions, describe_engines, describe_scores
 
     bundle = load_bundle(name)
     manifest, origin = bundle.manifest, bundle.manifest.provenance
@@ -33,14 +34,12 @@ def show(
         "Not used": ", ".join(manifest.unused),
         "Conditions": str(len(manifest.scaling.mean)),
         "Window": f"{manifest.window} cycles",
-        "RUL cap": f"{manifest.cap} cycles; the longest life was {manifest.oldest}",
+        "RUL cap": f"{manifest.cap} cycles; the oldest engine reached {manifest.oldest}",
         "Alerts": f"warning below {manifest.threshold:g}, critical below {manifest.critical:g}",
         "Trained on": ", ".join(origin.data),
-        "Engines": f"{len(origin.fitted_on)} to fit, {len(origin.calibrated_on)} to calibrate",
-        "Held-out scores": "\n".join(
-            "{}: RMSE {rmse:g}, mean {confidence:.0%} width {width:g}".format(model, **score)
-            for model, score in origin.validation.items()
-        ),
+        "Engines": describe_engines(origin),
+        **describe_scores(manifest),
+        "Note": "\n".join(cautions(manifest)),
     }
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")

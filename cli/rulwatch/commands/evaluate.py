@@ -1,9 +1,12 @@
-"""`rulwatch evaluate` and `rulwatch backtest`: how well a bundle does on engines of known fate."""
+"""`rulwatch evaluate` and `rulwatch backtest`: how well a bundle does on a fleet's history."""
 
 import json
-from dataclasses import asdict
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,34 +20,57 @@ from rulwatch.options import (
     JsonOption,
     PassesOption,
 )
-from rulwatch_models.errors import DataError, RulwatchError
+from rulwatch_models.errors import RulwatchError
 
 if TYPE_CHECKING:
+    from rulwatch_models.bundles.bundle import Bundle
+    from rulwatch_training.data.runs import Run
     from rulwatch_training.evaluation.backtest import Backtest
     from rulwatch_training.evaluation.evaluate import Evaluation
-    from rulwatch_training.evaluation.summaries import Findings
+    from rulwatch_training.evaluation.findings import Findings, Origin
 
+
+def _fault_name(name: str) -> str:
+    # Imported here, and so not listed in the help, which must appear without loading NumPy.
+    from rulwatch_models.cycles.faults import FAULTS
+
+    if name not in FAULTS:
+        raise typer.BadParameter(f"choose one of {', '.join(FAULTS)}")
+    return name
+
+
+DisturbOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        parser=_fault_name,
+        help="First damage every engine's history in this way. An unknown name lists them all.",
+    ),
+]
+FilesArgument = Annotated[
+    list[Path], typer.Argument(help="Tables of engines that failed, and any that have not.")
+]
+ThresholdOption = Annotated[
+    float | None, typer.Option(metavar="N", help="In cycles; the bundle's own if not given.")
+]
 ReportOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Also write an HTML report with plots here.")
-]
-Disturbance = Literal[
-    "joined-late", "skipped-cycles", "outage", "missing-sensor", "stuck-sensor", "spikes"
 ]
 
 
 def evaluate(
-    files: Annotated[list[Path], typer.Argument(help="Tables of engines that were stopped early.")],
+    files: FilesArgument,
     truth: Annotated[
-        list[Path],
+        list[Path] | None,
         typer.Option(
-            metavar="RUL_FILE", help="RUL after each engine's last row; one for each file."
+            metavar="RUL_FILE",
+            help="For engines stopped early: RUL after each one's last row. One for each file.",
         ),
-    ],
-    bundle: BundleOption = "default",
-    confidence: ConfidenceOption = 0.9,
-    disturb: Annotated[
-        Disturbance | None, typer.Option(help="First damage every engine's history in this way.")
     ] = None,
+    bundle: BundleOption = "default",
+    threshold: ThresholdOption = None,
+    confidence: ConfidenceOption = 0.9,
+    disturb: DisturbOption = None,
     as_json: JsonOption = False,
     report: ReportOption = None,
     passes: PassesOption = None,
@@ -52,115 +78,163 @@ def evaluate(
     columns: ColumnsOption = None,
     encoding: EncodingOption = "utf-8",
 ) -> None:
-    """Score a bundle: RMSE, NASA score, coverage and width."""
-    from rulwatch.inputs import read_for
+    """Score a bundle beside age alone: its error, its intervals and its risk."""
     from rulwatch_models.bundles.bundle import load_bundle
-    from rulwatch_models.files.reading import read_truth
     from rulwatch_models.inference.predictor import Predictor
-    from rulwatch_training.data.disturbances import disturb_all
-    from rulwatch_training.data.runs import runs_of
     from rulwatch_training.evaluation import evaluate as scoring
-    from rulwatch_training.evaluation.summaries import summarise_evaluation
+    from rulwatch_training.evaluation.age_only import with_age_only
+    from rulwatch_training.evaluation.evaluation_summary import summarise_evaluation
 
-    if len(files) != len(truth):
+    if truth and len(files) != len(truth):
         raise RulwatchError(f"give --truth once for each of the {len(files)} files, in their order")
     if report:
         require("train", "matplotlib")
     predictor = Predictor(load_bundle(bundle), confidence, device, passes)
     manifest = predictor.bundle.manifest
-    runs, sources = [], []
-    for file, ruls in zip(files, truth, strict=True):
-        table = read_for(predictor.bundle, file, columns, encoding)
-        runs += runs_of(table, read_truth(ruls, table, encoding))
-        unique = [other.name for other in files].count(file.name) == 1
-        sources += [file.name if unique else str(file)] * len(table.names)
-    seen = scoring.count_seen(manifest, runs)
-    frame = scoring.outcomes(predictor, disturb_all(manifest, runs, disturb) if disturb else runs)
-    result = scoring.evaluate(predictor, frame, sources, seen)
-    summary = summarise_evaluation(result)
-    _show(result, summary, as_json)
+    threshold = manifest.threshold if threshold is None else threshold
+    read = _read(predictor.bundle, files, truth, disturb, columns, encoding)
+    frame = scoring.outcomes(predictor, read.runs, threshold)
+    frame = with_age_only(frame, read.runs, manifest, confidence, threshold)
+    result = scoring.evaluate(predictor, frame, read.sources, read.seen, threshold)
+    findings = summarise_evaluation(result, read.origin)
+    _show(result, read.origin, findings, as_json)
     if report:
-        from rulwatch_training.evaluation import report as html
+        from rulwatch_training.evaluation import plots
+        from rulwatch_training.evaluation.report import write_report
 
-        plots = {
-            "Calibration": html.plot_calibration(result),
-            "Lives, from best to worst": html.plot_lives(frame, manifest.cap, manifest.threshold),
+        figures = {
+            "Calibration": plots.plot_coverage(result),
+            "Failures, from best to worst": plots.plot_failures(frame, manifest.cap, threshold),
         }
-        html.write_report(report / "evaluation.html", summary, plots)
+        write_report(report / "evaluation.html", findings, figures)
         typer.echo(f"Wrote {report / 'evaluation.html'}", err=True)
 
 
 def backtest(
-    files: Annotated[list[Path], typer.Argument(help="Tables of engines that ran to failure.")],
+    files: FilesArgument,
     bundle: BundleOption = "default",
-    threshold: Annotated[
-        float | None, typer.Option(metavar="N", help="The bundle's own, if not given.")
-    ] = None,
+    threshold: ThresholdOption = None,
     confidence: ConfidenceOption = 0.9,
     lead: Annotated[
         float | None,
-        typer.Option(metavar="N", min=0, help="Cycles to replace an engine; half the threshold."),
+        typer.Option(
+            metavar="N", min=0, help="Cycles to replace an engine; half the bundle's threshold."
+        ),
     ] = None,
     failure_cost: Annotated[
         float, typer.Option(metavar="X", min=1, help="A failure's cost, in planned replacements.")
     ] = 10,
+    disturb: DisturbOption = None,
     as_json: JsonOption = False,
     report: ReportOption = None,
     device: DeviceOption = "cpu",
     columns: ColumnsOption = None,
     encoding: EncodingOption = "utf-8",
 ) -> None:
-    """Run the daemon's alert rule over whole lives, to choose a threshold."""
-    from rulwatch.inputs import read_for
+    """Run the daemon's alert rule over a fleet's history, to choose a threshold."""
     from rulwatch_models.bundles.bundle import load_bundle
     from rulwatch_models.inference.predictor import Predictor
-    from rulwatch_training.data.runs import runs_of
     from rulwatch_training.evaluation import backtest as testing
-    from rulwatch_training.evaluation.evaluate import count_seen, outcomes
-    from rulwatch_training.evaluation.summaries import summarise_backtest
+    from rulwatch_training.evaluation.backtest_summary import summarise_backtest
+    from rulwatch_training.evaluation.costs import Costs
+    from rulwatch_training.evaluation.evaluate import outcomes
 
+    if not math.isfinite((lead or 0) + failure_cost):
+        raise RulwatchError("--lead and --failure-cost must be finite numbers")
     if report:
         require("train", "matplotlib")
     predictor = Predictor(load_bundle(bundle), confidence, device)
     manifest = predictor.bundle.manifest
-    tables = (read_for(predictor.bundle, file, columns, encoding) for file in files)
-    runs = [run for table in tables for run in runs_of(table)]
-    if not runs:
-        raise DataError("no engine here ran to failure, and a backtest needs some that did")
     threshold = manifest.threshold if threshold is None else threshold
-    costs = testing.Costs(threshold / 2 if lead is None else lead, failure_cost)
-    frame = outcomes(predictor, runs)
-    result = testing.backtest(predictor, frame, threshold, costs, count_seen(manifest, runs))
-    summary = summarise_backtest(result)
-    _show(result, summary, as_json)
+    testing.check_threshold(manifest, threshold)
+    # A lead time that followed --threshold would decide in advance which threshold is cheapest.
+    costs = Costs(manifest.threshold / 2 if lead is None else lead, failure_cost, lead is None)
+    read = _read(predictor.bundle, files, None, disturb, columns, encoding)
+    frame = outcomes(predictor, read.runs)
+    result = testing.backtest(predictor, frame, threshold, costs, read.seen)
+    findings = summarise_backtest(result, read.origin)
+    _show(result, read.origin, findings, as_json)
     if report:
-        from rulwatch_training.evaluation import report as html
+        from rulwatch_training.evaluation import plots
+        from rulwatch_training.evaluation.report import write_report
 
-        plots = {
-            "Notice": html.plot_notice(result),
-            "Lives, from best to worst": html.plot_lives(frame, manifest.cap, threshold),
+        figures = {
+            "The spread of notice": plots.plot_notice(result),
+            "Failures, from best to worst": plots.plot_failures(frame, manifest.cap, threshold),
+            "False alarms": plots.plot_false_alarms(frame, manifest.cap, threshold),
         }
-        html.write_report(report / "backtest.html", summary, plots)
+        write_report(report / "backtest.html", findings, figures)
         typer.echo(f"Wrote {report / 'backtest.html'}", err=True)
 
 
-def _show(result: "Evaluation | Backtest", summary: "Findings", as_json: bool) -> None:
+@dataclass(frozen=True)
+class _Input:
+    runs: list["Run"]
+    sources: list[str]  # the name of each run's file
+    seen: int  # runs that the bundle was trained on
+    origin: "Origin"
+
+
+def _read(
+    bundle: "Bundle",
+    files: list[Path],
+    truths: list[Path] | None,
+    disturb: str | None,
+    columns: Mapping[str, str] | None,
+    encoding: str,
+) -> _Input:
+    from rulwatch.fates import count_fates, explain_fates, read_with_fates
+    from rulwatch.inputs import read_for
+    from rulwatch_models.files.reading import read_truth
+    from rulwatch_training.data.disturbances import disturb_all
+    from rulwatch_training.data.runs import runs_of
+    from rulwatch_training.evaluation.evaluate import count_seen
+    from rulwatch_training.evaluation.findings import Origin
+
+    runs, sources, fates = [], [], []
+    for place, file in enumerate(files):
+        if truths:
+            table = read_for(bundle, file, columns, encoding)
+            runs += runs_of(table, read_truth(truths[place], table, encoding))
+            fates.append(f"{file}: {truths[place]} says when each engine failed.")
+        else:
+            table = read_with_fates(bundle, file, columns, encoding)
+            runs += runs_of(table, table.truth)
+            fates.append(explain_fates(file, table))
+        unique = [other.name for other in files].count(file.name) == 1
+        sources += [file.name if unique else str(file)] * len(table.names)
+    origin = Origin([*map(str, files)], str(date.today()), disturb, [*fates, count_fates(runs)])
+    seen = count_seen(bundle.manifest, runs)  # before any damage makes them look like others
+    return _Input(
+        disturb_all(bundle.manifest, runs, disturb) if disturb else runs, sources, seen, origin
+    )
+
+
+def _show(
+    result: "Evaluation | Backtest", origin: "Origin", findings: "Findings", as_json: bool
+) -> None:
     if as_json:
-        typer.echo(json.dumps(asdict(result), indent=2))
+        typer.echo(json.dumps(asdict(origin) | asdict(result), indent=2))
         return
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
-    console = Console(markup=False, highlight=False)
+    console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 160
-    console.print(summary.title, style="bold")
-    console.print(*summary.notes, sep="\n", end="\n\n")
-    for title, (head, *rows) in summary.tables.items():
-        table = Table(*head, title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    console.print(findings.title, style="bold")
+    console.print(*findings.notes, sep="\n", end="\n\n", soft_wrap=not console.is_terminal)
+    for section in findings.sections:
+        console.print(section.title, style="italic")
+        table = Table(*section.head, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
         for column in table.columns:
             column.overflow = "fold"
-        for row in rows:
-            table.add_row(*row)
+        for place, row in enumerate(section.rows):
+            table.add_row(*row, style="bold" if place == section.best else None)
         console.print(table)
+        if section.legend:
+            legend = Table.grid(padding=(0, 2))
+            for head, meaning in section.legend.items():
+                legend.add_row(f" {head}", meaning)
+            console.print(legend, "")

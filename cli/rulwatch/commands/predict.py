@@ -21,21 +21,28 @@ def predict(
     bundle: BundleOption = "default",
     last: Annotated[bool, typer.Option("--last", help="Only each engine's newest cycle.")] = False,
     confidence: ConfidenceOption = 0.9,
+    threshold: Annotated[
+        float | None,
+        typer.Option(metavar="N", help="Give the risk of failure within N cycles; the bundle's."),
+    ] = None,
     passes: PassesOption = None,
     device: DeviceOption = "cpu",
     columns: ColumnsOption = None,
     encoding: EncodingOption = "utf-8",
 ) -> None:
-    """Write RUL and its interval for each row of a file, as CSV."""
+    """Write RUL, its interval and the risk of failure for each row of a file, as CSV."""
     from rulwatch.inputs import read_for
     from rulwatch_models.bundles.bundle import load_bundle
     from rulwatch_models.files.results import write_results
     from rulwatch_models.inference.batch import predict_table
     from rulwatch_models.inference.predictor import Predictor
+    from rulwatch_models.inference.questions import Questions
 
     predictor = Predictor(load_bundle(bundle), confidence, device, passes)
+    questions = Questions(threshold)
+    questions.check(predictor.bundle.manifest)
     table = read_for(predictor.bundle, file, columns, encoding)
-    frame = predict_table(predictor, table, last=last)
+    frame = predict_table(predictor, table, last=last, questions=questions)
     write_results(frame, sys.stdout)
     refused = frame[frame["rul"].isna()]
     for reason, rows in refused.groupby("flags"):

@@ -3,12 +3,13 @@
 import json
 import time
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rulwatch.commands.evaluate import DisturbOption
 from rulwatch.commands.run import ConfigOption
 from rulwatch.options import BrokerOption, ColumnsOption, EncodingOption, JsonOption
 from rulwatch_models.errors import RulwatchError
@@ -59,6 +60,7 @@ def replay(
     reorder: Annotated[float, _fault("Send this share of the cycles late.")] = 0,
     stuck: Annotated[float, _fault("Freeze a sensor on this share of the engines.")] = 0,
     spike: Annotated[float, _fault("Give this share of the cycles one wild reading.")] = 0,
+    disturb: DisturbOption = None,
     seed: Annotated[
         int,
         typer.Option(metavar="N", min=0, help="Same seed, same faults.", rich_help_panel="Faults"),
@@ -66,6 +68,7 @@ def replay(
 ) -> None:
     """Stream a file at a running daemon, as a fleet would send it."""
     from rulwatch_daemon.settings import load_settings
+    from rulwatch_models.cycles import turbofan
     from rulwatch_models.files.reading import read_table, read_truth
     from rulwatch_models.files.results import write_results
     from rulwatch_replay.ledger import Ledger
@@ -85,7 +88,7 @@ def replay(
         file, channels=target.channels, required=target.used, columns=columns, encoding=encoding
     )
     ruls = read_truth(truth, table, encoding) if truth else None
-    faults = Faults(drop, repeat, reorder, stuck, spike)
+    faults = Faults(drop, repeat, reorder, stuck, spike, disturb)
     ledger = Ledger(schedule(table, faults, seed))
 
     with output.open("w", encoding="utf-8", newline="") if output else nullcontext() as saved:
@@ -93,10 +96,14 @@ def replay(
         predictions = ledger.frame()
         if saved:
             write_results(predictions, saved)
-    cap = target.daemon.cap
-    accuracy = None if ruls is None else compare_with_truth(predictions, table, ruls, cap)
+    accuracy = None
+    if ruls is not None:
+        # The truth counts from each engine's last cycle, which may be renumbered, or dropped.
+        whole = schedule(table, replace(faults, drop=0), seed)
+        accuracy = compare_with_truth(predictions, whole, ruls, target.daemon.cap)
     summary = summarise(target, ledger, seconds, accuracy)
-    typer.echo(json.dumps(asdict(summary), indent=2) if as_json else _describe(summary))
+    described = _describe(summary, nasa_score=turbofan.describes(target.channels))
+    typer.echo(json.dumps(asdict(summary), indent=2) if as_json else described)
 
     # Rejecting a cycle that we damaged on purpose is the right answer.
     failed = predictions[predictions["flags"] == "missing" if faults else predictions["rul"].isna()]
@@ -129,7 +136,12 @@ def _stream_with_progress(
     return time.monotonic() - start
 
 
-def _describe(summary: "Summary") -> str:
+def _describe(summary: "Summary", *, nasa_score: bool) -> str:
+    """NASA's score is made for the turbofan's lives, and is astronomical on longer ones."""
+
+    def score(cell: str) -> str:
+        return f" {cell:>8}" if nasa_score else ""
+
     def counts(by_name: dict[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in by_name.items()) or "none"
 
@@ -144,9 +156,9 @@ def _describe(summary: "Summary") -> str:
         width = max(map(len, truth.models))
         lines += [
             f"\nAt the last cycle of {truth.engines:,} engines, truth capped at {truth.cap}:",
-            f"{'':{width}}    RMSE    Score  Coverage of {summary.confidence:.0%} intervals",
+            f"{'':{width}}    RMSE{score('Score')}  Coverage of {summary.confidence:.0%} intervals",
             *(
-                f"{name:{width}} {one.rmse:7.2f} {one.score:8.0f} {one.coverage:9.0%}"
+                f"{name:{width}} {one.rmse:7.2f}{score(f'{one.score:.0f}')} {one.coverage:9.0%}"
                 for name, one in truth.models.items()
             ),
         ]

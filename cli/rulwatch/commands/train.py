@@ -26,7 +26,9 @@ def _cycles(help: str) -> typer.models.OptionInfo:
 
 
 def train(
-    files: Annotated[list[Path], typer.Argument(help="Tables of engines that ran to failure.")],
+    files: Annotated[
+        list[Path], typer.Argument(help="Tables of engines, of which three or more have failed.")
+    ],
     output: Annotated[Path, typer.Option(metavar="DIR", help="The new bundle's folder.")],
     recipe: Annotated[
         str | None, typer.Option(metavar="NAME", help="default, lite, or one of the papers'.")
@@ -39,7 +41,8 @@ def train(
         bool, typer.Option("--freeze-means", help="With --from: learn only the uncertainty.")
     ] = False,
     confidence: Annotated[
-        float, typer.Option(metavar="P", help="The highest confidence that it must offer.")
+        float,
+        typer.Option(metavar="P", help="Score intervals at this. Any from 0.5 to 0.99 is served."),
     ] = 0.9,
     settings: Annotated[
         str, typer.Option(metavar="NAME,...", help="The columns that are operating settings.")
@@ -56,11 +59,12 @@ def train(
     """Train and calibrate a bundle. If interrupted, the same command carries on."""
     require("train", "torch", "onnx", "onnxscript")
     from rulwatch.commands.bundle import show
-    from rulwatch.inputs import read_for
+    from rulwatch.fates import count_fates, explain_fates, read_with_fates
     from rulwatch_models.bundles.bundle import load_bundle
     from rulwatch_models.files.reading import read_table
     from rulwatch_training import train as training
     from rulwatch_training.data.describe import Shape
+    from rulwatch_training.data.runs import distinct, runs_of
 
     if base and recipe:
         raise RulwatchError("an adapted bundle keeps its recipe: leave out --recipe")
@@ -83,7 +87,7 @@ def train(
     )
     named = [name.strip() for name in settings.split(",") if name.strip()]
     tables = [
-        read_for(job.base, file, columns, encoding)
+        read_with_fates(job.base, file, columns, encoding)
         if job.base
         else read_table(file, columns=columns, encoding=encoding, settings=named)
         for file in files
@@ -91,8 +95,10 @@ def train(
     for file, table in zip(files, tables, strict=True):
         if table.unused:
             typer.echo(f"{file}: not read as channels: {', '.join(table.unused)}", err=True)
-        if table.unfailed:
-            typer.echo(f"{file}: {len(table.unfailed)} engines have not failed; left out", err=True)
+        typer.echo(explain_fates(file, table), err=True)
+    runs = distinct([run for table in tables for run in runs_of(table)])
+    typer.echo(count_fates(runs), err=True)
+    del runs  # training makes its own, and they are as large as the tables
 
     checkpoints = output.with_name(f"{output.name}.checkpoints")
     with _progress_bars() as progress:

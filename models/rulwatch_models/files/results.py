@@ -1,6 +1,6 @@
 """The table of predictions that `predict`, `replay` and the Python API all give."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TextIO
 
 import numpy as np
@@ -11,6 +11,7 @@ from rulwatch_models.cycles.table import Table
 from rulwatch_models.files.spreadsheet import as_text
 
 BOUNDS = ("rul", "lower", "upper")
+RISK = "risk"
 
 
 def results_frame(
@@ -20,10 +21,13 @@ def results_frame(
     numbers: Floats,
     flags: np.ndarray,
     capped: Bools,
+    detail: np.ndarray,
+    answers: Mapping[str, Floats],
 ) -> pd.DataFrame:
     """Results for those `rows` of `table`, which are also the frame's index.
 
     `numbers` is (rows, 3 + 3 * models): the fused bounds, then each model's. The rest are (rows,).
+    `answers` are `risk` and any other figures of the distribution, by the names of their columns.
     """
     names = [*BOUNDS, *(f"{model}_{bound}" for model in models for bound in BOUNDS)]
     frame = pd.DataFrame(numbers, index=rows, columns=names)
@@ -31,7 +35,8 @@ def results_frame(
     frame.insert(1, "cycle", table.cycles[rows])
     frame.insert(5, "flags", flags)
     frame.insert(6, "capped", capped)
-    return frame
+    # New columns go at the end, since programs may read the others by position.
+    return frame.assign(detail=detail, **answers)
 
 
 def write_results(frame: pd.DataFrame, file: TextIO) -> None:

@@ -11,6 +11,7 @@ from rulwatch_models.cycles.table import Table
 from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.files.results import BOUNDS, results_frame
 from rulwatch_models.inference.predictor import Predictor
+from rulwatch_models.inference.questions import Questions
 
 _ROWS = 32_768  # screened or predicted at a time, which bounds memory
 _DETAILS = {
@@ -19,11 +20,15 @@ _DETAILS = {
 }
 
 
-def predict_table(predictor: Predictor, table: Table, *, last: bool = False) -> pd.DataFrame:
+def predict_table(
+    predictor: Predictor, table: Table, *, last: bool = False, questions: Questions | None = None
+) -> pd.DataFrame:
     """One row for each of the table's or, if `last`, for each engine's newest cycle.
 
     A row that is refused has no numbers, its reason in `flags` and the cause in `detail`.
     """
+    manifest, questions = predictor.bundle.manifest, questions or Questions()
+    questions.check(manifest)
     flags, detail = np.full((2, len(table)), "", object)
     for start in range(0, len(table), _ROWS):
         for row, refusal in predictor.screen(table.readings[start : start + _ROWS]).items():
@@ -36,8 +41,8 @@ def predict_table(predictor: Predictor, table: Table, *, last: bool = False) -> 
 
     shown = _newest(table, order, flags[original]) if last else np.arange(len(table))
     wanted = np.isin(rows, original[shown])
-    models = predictor.bundle.manifest.models
-    numbers = np.full((len(table), len(BOUNDS) * (1 + len(models))), np.nan)
+    numbers = np.full((len(table), len(BOUNDS) * (1 + len(manifest.models))), np.nan)
+    answers = np.full((len(questions.columns), len(table)), np.nan)
     for part in _whole_engines(table.engines[rows]):
         taken = rows[part]
         _, engines = np.unique(table.engines[taken], return_inverse=True)
@@ -52,13 +57,14 @@ def predict_table(predictor: Predictor, table: Table, *, last: bool = False) -> 
         numbers[predicted] = np.column_stack(
             [made.rul, made.lower, made.upper, *made.models.values()]
         )
+        answers[:, predicted] = questions.answers(manifest, made)
         flags[predicted] = [" ".join(each) for each in made.flags]
 
     source = original[shown]
-    capped = numbers[source, BOUNDS.index("upper")] >= predictor.bundle.manifest.cap
-    frame = results_frame(table, shown, models, numbers[source], flags[source], capped)
-    frame["detail"] = detail[source]
-    return frame
+    capped = numbers[source, BOUNDS.index("upper")] >= manifest.cap
+    answered = dict(zip(questions.columns, answers[:, source], strict=True))
+    numbers, flags, detail = numbers[source], flags[source], detail[source]
+    return results_frame(table, shown, manifest.models, numbers, flags, capped, detail, answered)
 
 
 def _admit(

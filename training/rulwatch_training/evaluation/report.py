@@ -1,97 +1,66 @@
-"""One self-contained HTML file: a summary's tables, and plots."""
+"""One self-contained HTML file: the tables of some findings, and plots."""
 
 import base64
 import io
-from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-from matplotlib.figure import Figure
+from rulwatch_training.evaluation.findings import Findings, Section
+from rulwatch_training.evaluation.plots import Plot
 
-from rulwatch_training.evaluation.backtest import Backtest
-from rulwatch_training.evaluation.evaluate import Evaluation
-from rulwatch_training.evaluation.summaries import Findings
-
-_BLUE, _RED = "#2563a8", "#c0392b"
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 76rem; margin: 2rem auto }
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 76rem; margin: 2rem auto;
+  padding: 0 1rem; overflow-wrap: anywhere }
+p { margin: .3rem 0 }
+.table { overflow-x: auto }
 table { border-collapse: collapse; font-size: 14px; white-space: nowrap }
 th, td { padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #dde2e8 }
 th:first-child, td:first-child { text-align: left }
+.best { font-weight: bold; background: #e8f0fa }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: 0 1rem; font-size: 14px }
+dt { font-weight: bold }
+dd { margin: 0 }
+figure { display: inline-table; margin: 0 1rem 1rem 0; vertical-align: top }
+figcaption { display: table-caption; caption-side: bottom; font-size: 14px }
 img { max-width: 100% }
 """
 
 
-def write_report(path: Path, summary: Findings, plots: dict[str, Figure]) -> None:
-    """Write the summary, and then the plots under their titles."""
-    parts = [f"<h1>{escape(summary.title)}</h1>", *(f"<p>{escape(n)}</p>" for n in summary.notes)]
-    for title, (head, *rows) in summary.tables.items():
-        table = pd.DataFrame(rows, columns=head).to_html(index=False, border=0)
-        parts += [f"<h2>{escape(title)}</h2>", table]
-    for title, plot in plots.items():
-        plot.savefig(picture := io.BytesIO(), format="svg")
-        source = "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
-        parts += [f"<h2>{escape(title)}</h2>", f'<img alt="{escape(title)}" src="{source}">']
-    head_html = (
-        f'<meta charset="utf-8"><title>{escape(summary.title)}</title><style>{_STYLE}</style>'
-    )
+def write_report(path: Path, findings: Findings, plots: dict[str, list[Plot]]) -> None:
+    """Write the findings, and then the plots under their titles."""
+    title = escape(findings.title)
+    parts = [
+        '<!doctype html><html lang="en"><meta charset="utf-8">',
+        f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>",
+        *(f"<p>{escape(note)}</p>" for note in findings.notes),
+        *map(_section, findings.sections),
+    ]
+    for heading, group in plots.items():
+        if group:
+            parts += [f"<h2>{escape(heading)}</h2>", *map(_figure, group)]
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("\n".join(['<!doctype html><html lang="en">', head_html, *parts]), "utf-8")
+    path.write_text("\n".join(parts), "utf-8")
 
 
-def plot_lives(frame: pd.DataFrame, cap: int, threshold: float) -> Figure:
-    """Six engines of `outcomes`, from best predicted to worst, among those seen near failure."""
-    left = frame.groupby("run")["truth"].transform("min")
-    frame = frame[left <= left[frame["last"]].median()]
-    error = (frame["rul"] - frame["truth"].clip(upper=cap)).pow(2).groupby(frame["run"]).mean()
-    ranked = error.dropna().sort_values().index
-    chosen = ranked[np.unique(np.linspace(0, len(ranked) - 1, 6).round().astype(int))]
-    figure = Figure(figsize=(11, 6), layout="constrained")
-    for place, run in enumerate(chosen, start=1):
-        rows, axes = frame[frame["run"] == run], figure.add_subplot(2, 3, place)
-        axes.fill_between(rows["cycle"], rows["lower"], rows["upper"], color=_BLUE, alpha=0.2, lw=0)
-        axes.plot(rows["cycle"], rows["rul"], color=_BLUE, label="predicted")
-        axes.plot(rows["cycle"], rows["truth"].clip(upper=cap), "k--", lw=1, label="true")
-        axes.axhline(threshold, color=_RED, lw=1, label="threshold")
-        axes.set_title(f"Engine {rows['engine'].iloc[0]}", parse_math=False)
-        axes.set(xlabel="cycle", ylabel="RUL", ylim=(0, 1.05 * cap))
-    figure.axes[0].legend(frameon=False)
-    return figure
+def _section(section: Section) -> str:
+    def cells(tag: str, texts: list[str]) -> str:
+        return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
 
-
-def plot_calibration(result: Evaluation) -> Figure:
-    """Coverage of each group of cycles, against the confidence that was promised."""
-    names = list(result.all_cycles)
-    value, low, high = (
-        100
-        * np.array(
-            [
-                [s.coverage.value, s.coverage.low, s.coverage.high]
-                for s in result.all_cycles.values()
-            ]
-        ).T
+    rows = [
+        ('<tr class="best">' if place == section.best else "<tr>") + cells("td", row) + "</tr>"
+        for place, row in enumerate(section.rows)
+    ]
+    legend = "".join(cells("dt", [k]) + cells("dd", [v]) for k, v in section.legend.items())
+    return (
+        f'<h2>{escape(section.title)}</h2><div class="table"><table>'
+        f"<tr>{cells('th', section.head)}</tr>{''.join(rows)}</table></div><dl>{legend}</dl>"
     )
-    figure = Figure(figsize=(8, 3.5), layout="constrained")
-    axes = figure.add_subplot(xlabel="coverage, %")
-    axes.hlines(names, low, high, color=_BLUE)
-    axes.plot(value, names, "o", color=_BLUE)
-    axes.axvline(100 * result.confidence, color=_RED, lw=1)
-    axes.invert_yaxis()
-    return figure
 
 
-def plot_notice(result: Backtest) -> Figure:
-    """How the notice is spread over the engines, at each threshold."""
-    figure = Figure(figsize=(8, 4), layout="constrained")
-    axes = figure.add_subplot(
-        xlabel="notice, cycles", ylabel="share of engines given at least this"
+def _figure(plot: Plot) -> str:
+    plot.figure.savefig(picture := io.BytesIO(), format="svg")
+    source = "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
+    caption = escape(plot.caption)
+    return (
+        f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
     )
-    for policy in result.policies:
-        notice: Sequence[float] = policy.notice
-        width = 2.5 if policy.threshold == result.threshold else 1
-        axes.ecdf(notice, complementary=True, lw=width, label=f"{policy.threshold:.4g}")
-    axes.axvline(result.costs.lead, color="k", ls="--", lw=1, label="lead time")
-    axes.legend(title="threshold", frameon=False)
-    return figure
