@@ -14,7 +14,9 @@ from rulwatch_models.cycles.admission import LifeSoFar, admit
 from rulwatch_models.cycles.readings import NamedReadings
 from rulwatch_models.errors import DataError
 from rulwatch_models.features.state import NEW_STATE
-from rulwatch_models.files.reading import MAX_CYCLE, table_from_frame
+from rulwatch_models.files.parts import MAX_CYCLE
+from rulwatch_models.files.reading import table_from_frame
+from rulwatch_models.files.request import sampling_of
 from rulwatch_models.inference.batch import predict_table
 from rulwatch_models.inference.predictor import Predictions, Predictor
 from rulwatch_models.inference.questions import Questions, quantile, risk_within
@@ -87,19 +89,29 @@ class Model:
         columns: Mapping[str, str] | None = None,
         quantiles: Sequence[float] = (),
         within: Sequence[float] = (),
+        cycle_from: str | None = None,
+        cycle_step: str | float | None = None,
+        cycle_rules: Mapping[str, str] | None = None,
     ) -> pd.DataFrame:
         """What `rulwatch predict` writes, for a frame of engine, cycle and readings.
 
         Rows keep the index of the rows they came from. `quantiles=[0.1]` adds the column
         `quantile_0.1`, and `within=[50]` adds `risk_within_50`.
+
+        With `cycle_from="time", cycle_step="1h"` the frame holds samples. Then, as for a long
+        table, the result has a row for each cycle and an index of its own.
         """
         manifest = self._predictor.bundle.manifest
         table = table_from_frame(
-            frame, channels=manifest.channels, required=manifest.used, columns=columns
+            frame,
+            channels=manifest.channels,
+            required=manifest.used,
+            columns=columns,
+            sampling=sampling_of(cycle_from, cycle_step, cycle_rules),
         )
         questions = Questions(self._threshold, tuple(quantiles), tuple(within))
         result = predict_table(self._predictor, table, last=last, questions=questions)
-        return result.set_axis(frame.index[result.index]) if len(table) == len(frame) else result
+        return result if table.folded else result.set_axis(frame.index[result.index])
 
     def engine(self, columns: Mapping[str, str] | None = None) -> "Engine":
         """Begin following one engine."""

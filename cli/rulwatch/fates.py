@@ -1,36 +1,30 @@
 """How a table's engines ended. `train`, `evaluate` and `backtest` all say what they took it for."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
-from rulwatch.inputs import read_for
-from rulwatch_models.bundles.bundle import Bundle
-from rulwatch_models.cycles.columns import STATUS
+from rulwatch_models.cycles.columns import IGNORE, STATUS, columns_option
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.roles import FLAG, RUL, role_positions
 from rulwatch_training.data.runs import Run
 
 
-def read_with_fates(
-    bundle: Bundle, file: Path, columns: Mapping[str, str] | None, encoding: str
-) -> Table:
-    """Read a table for a bundle, without passing over a column that may mark survivors.
+def check_fates(file: str, table: Table) -> None:
+    """Refuse a table read for a bundle, if a column that may mark survivors was passed over.
 
     Predicting has no use for such a column. Here its loss would turn every survivor into a failure.
     """
-    table = read_for(bundle, file, columns, encoding)
     unread = _unread(table, STATUS) or _unread(table, FLAG)
     if unread and not table.statuses and table.truth is None:
+        otherwise = columns_option(unread, IGNORE).removeprefix("--columns ")
         raise DataError(
-            f"{file}: column {unread} does not say plainly which engines failed; use --columns"
-            f" {unread}=status if it is 1 on the last row of those that did, or {unread}=ignore if"
-            " every engine did"
+            f"{file}: column {unread} does not say plainly which engines failed; use"
+            f" {columns_option(unread, STATUS)} if it is 1 on the last row of those that did, or"
+            f" {otherwise} if every engine did"
         )
-    return table
 
 
-def explain_fates(file: Path, table: Table) -> str:
+def explain_fates(file: str, table: Table) -> str:
     """What in the table tells failures from survivors."""
     if table.statuses:
         return f"{file}: column {table.status_column} says which engines failed."

@@ -127,7 +127,8 @@ def test_a_row_that_the_daemon_would_reject_has_a_reason_and_no_numbers(model, f
     assert result[[*BOUNDS, "risk"]].iloc[61:].isna().all(axis=None)
     assert result[BOUNDS].iloc[60].tolist() == result[BOUNDS].iloc[10].tolist()
     np.testing.assert_allclose(result[BOUNDS].head(60), model.predict(clean)[BOUNDS], atol=0.05)
-    assert model.predict(pd.concat([clean, *extra[:3]]), last=True)["cycle"].tolist() == [60]
+    assert model.predict(pd.concat([clean, *extra[:3]]), last=True)["cycle"].tolist() == [9000]
+    assert model.predict(pd.concat([clean[:11], *extra[:2]]), last=True)["rul"].notna().all()
 
 
 def test_a_file_that_cannot_be_judged_at_all_fails_with_the_cause(rulwatch, fleet):

@@ -14,8 +14,10 @@ from rulwatch import load
 from rulwatch_models.cycles import turbofan
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.table import Table
+from rulwatch_models.errors import DataError
 from rulwatch_models.files import text as text_files
-from rulwatch_models.files.reading import read_table, table_from_frame
+from rulwatch_models.files.reading import read_files, read_table, table_from_frame
+from rulwatch_models.files.request import Dialect, Request
 from rulwatch_models.files.spreadsheet import as_text
 
 
@@ -193,3 +195,40 @@ def test_nasas_files_read_as_numpy_reads_them(nasa):
     table = read_table(nasa / "train_FD001.txt")
     expected = np.loadtxt(nasa / "train_FD001.txt")
     np.testing.assert_array_equal(table.to_frame().astype(float), expected)
+
+
+def test_one_name_is_one_engine_however_its_bytes_are_written(frame, save):
+    names = ["S\u00fcd 1", "Su\u0308d 1", "S\u00fcd 1\0\0", "\u200bS\u00fcd\u00a01\u00a0"]
+    assert read_table(save(as_csv(frame.assign(engine=names * 6)))).names == (names[0],)
+
+
+def test_settings_may_be_absent_and_any_channel_may_be_left_out_on_purpose(frame):
+    channels, absent = turbofan.CHANNELS, ["setting_1", "setting_2"]
+    columns = {"setting_3": "ignore", "T50": "ignore"}
+    table = table_from_frame(
+        frame.drop(columns=absent), channels=channels, required=channels, columns=columns
+    )
+    expected = frame.assign(**dict.fromkeys([*absent, *columns], np.nan))
+    pd.testing.assert_frame_equal(table.to_frame(), expected)
+
+
+@pytest.mark.parametrize("required", [Channels((), ("T50",)), None], ids=["to predict", "to train"])
+def test_a_word_in_a_channel_that_is_not_used_is_a_missing_reading(required, frame, save):
+    frame.loc[3, "P2"] = np.nan
+    path = save(as_csv(frame, na_rep="I/O Timeout"))
+    table = read_table(path, channels=required and turbofan.CHANNELS, required=required)
+    pd.testing.assert_frame_equal(table.to_frame(), frame)
+
+
+@pytest.mark.parametrize("mark", ["I/O TIMEOUT", "-9999", "-9999.0"])
+def test_the_user_may_say_what_else_is_missing(mark, frame, save, monkeypatch):
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", 900)
+    frame.loc[[0, 20], "T30"] = np.nan
+    request = Request(Dialect(missing=["I/O Timeout", "-9999"]))
+    table = read_files([save(as_csv(frame, na_rep=mark))], request)
+    pd.testing.assert_frame_equal(table.to_frame(), frame)
+
+
+def test_a_title_is_skipped_even_if_no_column_is_known(save):
+    with pytest.raises(DataError, match="none of the columns Point, When, Level, Grade is known"):
+        read_table(save("[Data]\nPoint,When,Level,Grade\nP7.flow,03/02/26 06:00,2.5,Good\n"))

@@ -20,6 +20,9 @@ def test_each_engine_gets_its_own_truth_however_the_rows_are_sorted(text, frame,
         ("10\n20\n30\n", "has 3 values for 2 engines"),
         ("10\n-20\n", "line 2, column 1: '-20' is not a RUL"),
         ("10\nNA\n", "line 2, column 1: 'NA' is not a RUL"),
+        ("engine,RUL\n1,\n2,20\n", "line 2, column RUL: an empty cell is not a RUL"),
+        ("engine,RUL\n2,20\n", "has no RUL for engine 1"),
+        ("0\n10\n20\n", "line 1, column 1: '0' may be the heading that pandas writes"),
         ("1 10\n2 20\n", "head two of them engine and RUL"),
         ("engine,RUL\n1,10\n1,20\n", "has no RUL for engine 2"),
     ],
@@ -69,3 +72,9 @@ def test_a_rul_column_may_be_mapped_and_may_have_empty_cells(labelled):
 )
 def test_a_rul_column_that_is_not_borne_out_gives_no_truth(change, labelled):
     assert table_from_frame(change(labelled)).truth is None
+
+
+def test_the_truth_files_own_headings_may_be_mapped(frame, save):
+    path, table = save("tail,left\n2,20\n1,10\n"), table_from_frame(frame)
+    truth = read_truth(path, table, columns={"tail": "engine", "left": "RUL"})
+    assert truth.tolist() == [10, 20]

@@ -62,6 +62,13 @@ def test_a_file_whose_cycles_start_at_0_is_replayed_whole(replay, fleet, tmp_pat
     assert summary["predicted"] == summary["cycles"] == 80
 
 
+def test_samples_are_replayed_as_the_cycles_that_they_make(replay, fleet, tmp_path):
+    frame = fleet.table.to_frame().query("cycle <= 20").rename(columns={"cycle": "hours"})
+    frame.to_csv(tmp_path / "samples.csv", index=False)
+    summary = replay(tmp_path / "samples.csv", "--cycle-from", "hours", "--cycle-step", 7)
+    assert summary["predicted"] == summary["cycles"] == 4 * 3
+
+
 def test_truth_is_compared_with_each_engines_last_prediction(replay, invoke, fleet):
     truth = replay(fleet.file, "--truth", fleet.truth)["truth"]
     last = invoke("predict", fleet.file, "--bundle", "lite", "--last").stdout

@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from datetime import date
 from pathlib import Path
@@ -13,17 +12,17 @@ import typer
 from rulwatch.extras import require
 from rulwatch.options import (
     BundleOption,
-    ColumnsOption,
     ConfidenceOption,
     DeviceOption,
-    EncodingOption,
     JsonOption,
     PassesOption,
+    reads_files,
 )
 from rulwatch_models.errors import RulwatchError
 
 if TYPE_CHECKING:
     from rulwatch_models.bundles.bundle import Bundle
+    from rulwatch_models.files.request import Dialect
     from rulwatch_training.data.runs import Run
     from rulwatch_training.evaluation.backtest import Backtest
     from rulwatch_training.evaluation.evaluate import Evaluation
@@ -58,6 +57,7 @@ ReportOption = Annotated[
 ]
 
 
+@reads_files
 def evaluate(
     files: FilesArgument,
     truth: Annotated[
@@ -75,8 +75,8 @@ def evaluate(
     report: ReportOption = None,
     passes: PassesOption = None,
     device: DeviceOption = "cpu",
-    columns: ColumnsOption = None,
-    encoding: EncodingOption = "utf-8",
+    *,
+    dialect: "Dialect",
 ) -> None:
     """Score a bundle beside age alone: its error, its intervals and its risk."""
     from rulwatch_models.bundles.bundle import load_bundle
@@ -85,14 +85,12 @@ def evaluate(
     from rulwatch_training.evaluation.age_only import with_age_only
     from rulwatch_training.evaluation.evaluation_summary import summarise_evaluation
 
-    if truth and len(files) != len(truth):
-        raise RulwatchError(f"give --truth once for each of the {len(files)} files, in their order")
     if report:
         require("train", "matplotlib")
     predictor = Predictor(load_bundle(bundle), confidence, device, passes)
     manifest = predictor.bundle.manifest
     threshold = manifest.threshold if threshold is None else threshold
-    read = _read(predictor.bundle, files, truth, disturb, columns, encoding)
+    read = _read(predictor.bundle, files, truth, disturb, dialect)
     frame = scoring.outcomes(predictor, read.runs, threshold)
     frame = with_age_only(frame, read.runs, manifest, confidence, threshold)
     result = scoring.evaluate(predictor, frame, read.sources, read.seen, threshold)
@@ -110,6 +108,7 @@ def evaluate(
         typer.echo(f"Wrote {report / 'evaluation.html'}", err=True)
 
 
+@reads_files
 def backtest(
     files: FilesArgument,
     bundle: BundleOption = "default",
@@ -128,8 +127,8 @@ def backtest(
     as_json: JsonOption = False,
     report: ReportOption = None,
     device: DeviceOption = "cpu",
-    columns: ColumnsOption = None,
-    encoding: EncodingOption = "utf-8",
+    *,
+    dialect: "Dialect",
 ) -> None:
     """Run the daemon's alert rule over a fleet's history, to choose a threshold."""
     from rulwatch_models.bundles.bundle import load_bundle
@@ -149,7 +148,7 @@ def backtest(
     testing.check_threshold(manifest, threshold)
     # A lead time that followed --threshold would decide in advance which threshold is cheapest.
     costs = Costs(manifest.threshold / 2 if lead is None else lead, failure_cost, lead is None)
-    read = _read(predictor.bundle, files, None, disturb, columns, encoding)
+    read = _read(predictor.bundle, files, None, disturb, dialect)
     frame = outcomes(predictor, read.runs)
     result = testing.backtest(predictor, frame, threshold, costs, read.seen)
     findings = summarise_backtest(result, read.origin)
@@ -180,29 +179,33 @@ def _read(
     files: list[Path],
     truths: list[Path] | None,
     disturb: str | None,
-    columns: Mapping[str, str] | None,
-    encoding: str,
+    dialect: "Dialect",
 ) -> _Input:
-    from rulwatch.fates import count_fates, explain_fates, read_with_fates
-    from rulwatch.inputs import read_for
-    from rulwatch_models.files.reading import read_truth
+    from rulwatch.fates import check_fates, count_fates, explain_fates
+    from rulwatch.inputs import request_for
+    from rulwatch_models.files.reading import read_tables, read_truth
     from rulwatch_training.data.disturbances import disturb_all
     from rulwatch_training.data.runs import runs_of
     from rulwatch_training.evaluation.evaluate import count_seen
     from rulwatch_training.evaluation.findings import Origin
 
+    # A truth file for each file says that each is a fleet of its own.
+    groups = [[file] for file in files] if truths and len(truths) > 1 else [files]
+    tables = [one for group in groups for one in read_tables(group, request_for(bundle, dialect))]
+    if truths and len(truths) != len(tables):
+        raise RulwatchError(f"give --truth once for each of the {len(files)} files, in their order")
+    names = [Path(file).name for file, _ in tables]
     runs, sources, fates = [], [], []
-    for place, file in enumerate(files):
+    for place, (file, table) in enumerate(tables):
         if truths:
-            table = read_for(bundle, file, columns, encoding)
-            runs += runs_of(table, read_truth(truths[place], table, encoding))
+            ruls = read_truth(truths[place], table, dialect.encoding, dialect.columns)
+            runs += runs_of(table, ruls)
             fates.append(f"{file}: {truths[place]} says when each engine failed.")
         else:
-            table = read_with_fates(bundle, file, columns, encoding)
+            check_fates(file, table)
             runs += runs_of(table, table.truth)
             fates.append(explain_fates(file, table))
-        unique = [other.name for other in files].count(file.name) == 1
-        sources += [file.name if unique else str(file)] * len(table.names)
+        sources += [names[place] if names.count(names[place]) == 1 else file] * len(table.names)
     origin = Origin([*map(str, files)], str(date.today()), disturb, [*fates, count_fates(runs)])
     seen = count_seen(bundle.manifest, runs)  # before any damage makes them look like others
     return _Input(

@@ -1,23 +1,26 @@
 """`rulwatch predict`: a file in, predictions out, with no broker."""
 
 import sys
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rulwatch.options import (
     BundleOption,
-    ColumnsOption,
     ConfidenceOption,
     DeviceOption,
-    EncodingOption,
+    FilesArgument,
     PassesOption,
+    reads_files,
 )
 
+if TYPE_CHECKING:
+    from rulwatch_models.files.request import Dialect
 
+
+@reads_files
 def predict(
-    file: Annotated[Path, typer.Argument(help="A table of cycles, or - for standard input.")],
+    files: FilesArgument,
     bundle: BundleOption = "default",
     last: Annotated[bool, typer.Option("--last", help="Only each engine's newest cycle.")] = False,
     confidence: ConfidenceOption = 0.9,
@@ -27,12 +30,13 @@ def predict(
     ] = None,
     passes: PassesOption = None,
     device: DeviceOption = "cpu",
-    columns: ColumnsOption = None,
-    encoding: EncodingOption = "utf-8",
+    *,
+    dialect: "Dialect",
 ) -> None:
     """Write RUL, its interval and the risk of failure for each row of a file, as CSV."""
-    from rulwatch.inputs import read_for
+    from rulwatch.inputs import request_for
     from rulwatch_models.bundles.bundle import load_bundle
+    from rulwatch_models.files.reading import read_files
     from rulwatch_models.files.results import write_results
     from rulwatch_models.inference.batch import predict_table
     from rulwatch_models.inference.predictor import Predictor
@@ -41,7 +45,7 @@ def predict(
     predictor = Predictor(load_bundle(bundle), confidence, device, passes)
     questions = Questions(threshold)
     questions.check(predictor.bundle.manifest)
-    table = read_for(predictor.bundle, file, columns, encoding)
+    table = read_files(files, request_for(predictor.bundle, dialect))
     frame = predict_table(predictor, table, last=last, questions=questions)
     write_results(frame, sys.stdout)
     refused = frame[frame["rul"].isna()]

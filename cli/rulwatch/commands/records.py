@@ -2,9 +2,10 @@
 
 import csv
 import sys
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,7 +20,10 @@ from rulwatch.commands.run import (
     ThresholdSetting,
     state_folder,
 )
-from rulwatch.options import ColumnsOption, EncodingOption, JsonOption
+from rulwatch.options import FilesArgument, JsonOption, reads_files
+
+if TYPE_CHECKING:
+    from rulwatch_models.files.request import Dialect
 
 app = typer.Typer()
 PANEL = "Work on the daemon's store"
@@ -53,27 +57,29 @@ def history(
 
 
 @app.command("import", rich_help_panel=PANEL)
+@reads_files
 def import_(
-    file: Annotated[Path, typer.Argument(help="A table of cycles, or - for standard input.")],
+    files: FilesArgument,
     fleet: Annotated[str, typer.Option(metavar="NAME", help="The fleet its engines belong to.")],
     bundle: BundleSetting = None,
-    columns: ColumnsOption = None,
-    encoding: EncodingOption = "utf-8",
     config: ConfigOption = None,
     state: StateOption = None,
+    *,
+    dialect: "Dialect",
 ) -> None:
     """Load running engines' past into the store, while the daemon is stopped."""
-    from rulwatch.inputs import read_for
+    from rulwatch.inputs import request_for
     from rulwatch_daemon.admin.transfer import file_columns, import_table
     from rulwatch_daemon.core.policy import Policy
     from rulwatch_daemon.logs import silence_logs
     from rulwatch_daemon.settings import load_settings
     from rulwatch_daemon.store import open_store
+    from rulwatch_models.files.reading import read_files
 
     silence_logs()
     policy = Policy.load(load_settings(config, needs_bundle=True, state=state, bundle=bundle))
-    columns = columns or file_columns(policy.settings.columns)
-    table = read_for(policy.predictor.bundle, file, columns, encoding)
+    dialect = replace(dialect, columns=dialect.columns or file_columns(policy.settings.columns))
+    table = read_files(files, request_for(policy.predictor.bundle, dialect))
     with open_store(policy.settings.state) as store:
         policy.check_intended(store)
         imported = import_table(store, policy, table, fleet)

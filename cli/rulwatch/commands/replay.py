@@ -11,10 +11,11 @@ import typer
 
 from rulwatch.commands.evaluate import DisturbOption
 from rulwatch.commands.run import ConfigOption
-from rulwatch.options import BrokerOption, ColumnsOption, EncodingOption, JsonOption
+from rulwatch.options import BrokerOption, FilesArgument, JsonOption, reads_files
 from rulwatch_models.errors import RulwatchError
 
 if TYPE_CHECKING:
+    from rulwatch_models.files.request import Dialect
     from rulwatch_replay.ledger import Ledger
     from rulwatch_replay.stream import Target
     from rulwatch_replay.summary import Summary
@@ -24,8 +25,9 @@ def _fault(description: str) -> Any:
     return typer.Option(metavar="P", min=0, max=1, help=description, rich_help_panel="Faults")
 
 
+@reads_files
 def replay(
-    file: Annotated[Path, typer.Argument(help="A table of cycles, or - for standard input.")],
+    files: FilesArgument,
     broker: BrokerOption = None,
     config: ConfigOption = None,
     fleet: Annotated[
@@ -53,8 +55,6 @@ def replay(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", min=0.1, help="Give up on a silent daemon.")
     ] = 60,
-    columns: ColumnsOption = None,
-    encoding: EncodingOption = "utf-8",
     drop: Annotated[float, _fault("Lose this share of the cycles.")] = 0,
     repeat: Annotated[float, _fault("Send this share of the cycles twice.")] = 0,
     reorder: Annotated[float, _fault("Send this share of the cycles late.")] = 0,
@@ -65,29 +65,28 @@ def replay(
         int,
         typer.Option(metavar="N", min=0, help="Same seed, same faults.", rich_help_panel="Faults"),
     ] = 0,
+    *,
+    dialect: "Dialect",
 ) -> None:
     """Stream a file at a running daemon, as a fleet would send it."""
     from rulwatch_daemon.settings import load_settings
     from rulwatch_models.cycles import turbofan
-    from rulwatch_models.files.reading import read_table, read_truth
+    from rulwatch_models.files.formats import table_files
+    from rulwatch_models.files.reading import read_files, read_truth
+    from rulwatch_models.files.request import Request
     from rulwatch_models.files.results import write_results
     from rulwatch_replay.ledger import Ledger
     from rulwatch_replay.schedule import Faults, schedule
     from rulwatch_replay.stream import find_target, fresh_fleet
     from rulwatch_replay.summary import compare_with_truth, summarise
 
-    if (
-        output
-        and output.exists()
-        and any(output.samefile(p) for p in (file, truth) if p and p.exists())
-    ):
+    inputs = [file for path in (*files, truth) if path for file in table_files(path)]
+    if output and output.exists() and any(p.exists() and output.samefile(p) for p in inputs):
         raise RulwatchError(f"--output would overwrite the input {output}; name another file")
     settings = load_settings(config, broker=broker)
     target = find_target(settings, fleet or fresh_fleet(), force=force, patience=timeout)
-    table = read_table(
-        file, channels=target.channels, required=target.used, columns=columns, encoding=encoding
-    )
-    ruls = read_truth(truth, table, encoding) if truth else None
+    table = read_files(files, Request(dialect, target.channels, target.used))
+    ruls = read_truth(truth, table, dialect.encoding, dialect.columns) if truth else None
     faults = Faults(drop, repeat, reorder, stuck, spike, disturb)
     ledger = Ledger(schedule(table, faults, seed))
 

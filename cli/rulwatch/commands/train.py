@@ -4,13 +4,16 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rulwatch.extras import require
-from rulwatch.options import ColumnsOption, DeviceOption, EncodingOption
+from rulwatch.options import DeviceOption, reads_files
 from rulwatch_models.errors import RulwatchError
+
+if TYPE_CHECKING:
+    from rulwatch_models.files.request import Dialect
 
 SeedOption = Annotated[
     int, typer.Option(metavar="N", min=0, help="The same seed and data give the same bundle.")
@@ -25,6 +28,7 @@ def _cycles(help: str) -> typer.models.OptionInfo:
     return option
 
 
+@reads_files
 def train(
     files: Annotated[
         list[Path], typer.Argument(help="Tables of engines, of which three or more have failed.")
@@ -53,15 +57,17 @@ def train(
     critical: Annotated[int | None, _cycles("Escalate below this; a third of that.")] = None,
     effort: EffortOption = 1.0,
     device: DeviceOption = "cpu",
-    columns: ColumnsOption = None,
-    encoding: EncodingOption = "utf-8",
+    *,
+    dialect: "Dialect",
 ) -> None:
     """Train and calibrate a bundle. If interrupted, the same command carries on."""
     require("train", "torch", "onnx", "onnxscript")
     from rulwatch.commands.bundle import show
-    from rulwatch.fates import count_fates, explain_fates, read_with_fates
+    from rulwatch.fates import check_fates, count_fates, explain_fates
+    from rulwatch.inputs import request_for
     from rulwatch_models.bundles.bundle import load_bundle
-    from rulwatch_models.files.reading import read_table
+    from rulwatch_models.files.reading import read_tables
+    from rulwatch_models.files.request import Request
     from rulwatch_training import train as training
     from rulwatch_training.data.describe import Shape
     from rulwatch_training.data.runs import distinct, runs_of
@@ -86,23 +92,21 @@ def train(
         effort=effort,
     )
     named = [name.strip() for name in settings.split(",") if name.strip()]
-    tables = [
-        read_with_fates(job.base, file, columns, encoding)
-        if job.base
-        else read_table(file, columns=columns, encoding=encoding, settings=named)
-        for file in files
-    ]
-    for file, table in zip(files, tables, strict=True):
+    request = request_for(job.base, dialect) if job.base else Request(dialect, settings=named)
+    tables = read_tables(files, request)
+    for file, table in tables:
+        if job.base:
+            check_fates(file, table)
         if table.unused:
             typer.echo(f"{file}: not read as channels: {', '.join(table.unused)}", err=True)
         typer.echo(explain_fates(file, table), err=True)
-    runs = distinct([run for table in tables for run in runs_of(table)])
+    runs = distinct([run for _, table in tables for run in runs_of(table)])
     typer.echo(count_fates(runs), err=True)
     del runs  # training makes its own, and they are as large as the tables
 
     checkpoints = output.with_name(f"{output.name}.checkpoints")
     with _progress_bars() as progress:
-        sources = list(zip((file.name for file in files), tables, strict=True))
+        sources = [(Path(file).name, table) for file, table in tables]
         bundle = training.train(sources, job, checkpoints, progress)
     bundle.save(output)
     shutil.rmtree(checkpoints, ignore_errors=True)

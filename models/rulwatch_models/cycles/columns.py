@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from functools import lru_cache
+from shlex import quote
 
 from rulwatch_models.cycles import turbofan
 from rulwatch_models.cycles.channels import Channels
@@ -41,8 +42,18 @@ def mapped(name: str, columns: Mapping[str, str]) -> str:
     """What the user's map calls this name, or the name itself."""
     if name in columns:
         return columns[name]
-    folded = name.strip().casefold()
+    folded = _without_commas(name.strip()).casefold()
     return next((new for old, new in columns.items() if old.casefold() == folded), name)
+
+
+def columns_option(name: str, target: str) -> str:
+    """The option that maps this name, as it is typed in a shell."""
+    return f"--columns {quote(f'{_without_commas(name)}={target}')}"
+
+
+def _without_commas(name: str) -> str:
+    """Commas part the pairs of `--columns`, so `time, in hours` is written `time in hours`."""
+    return name.replace(",", "")
 
 
 def match_channel(name: str, channels: Channels, columns: Mapping[str, str]) -> str | None:

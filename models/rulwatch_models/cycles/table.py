@@ -26,6 +26,7 @@ class Table:
     unused: tuple[str, ...] = ()  # columns of the source that hold something and were not read
     status_column: str | None = None  # the column of the source that gave `statuses`
     failure_cycles: Floats | None = None  # (engines,) where the source's RUL column reaches 0
+    folded: bool = False  # rows were made from several of the source's, and are sorted
 
     def __len__(self) -> int:
         return len(self.cycles)

@@ -2,14 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
+from shlex import quote
 from typing import Literal
 
 import numpy as np
 
 from rulwatch_models.arrays import Floats
+from rulwatch_models.errors import DataError
 from rulwatch_models.files.sheet import Column, cell_text
 
 DecimalMark = Literal[".", ","] | None  # None when no cell of the table settles it
@@ -19,7 +22,8 @@ MISSING = {
     *("#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"),  # a formula that failed
 }
 
-_SAMPLE = 1_000  # cells of a column that tell what kind it is
+_MARKS: tuple[DecimalMark, ...] = (".", ",")
+SAMPLE = 1_000  # cells of a column that tell what kind it is
 _SPACERS = " '\u2019\u00a0\u202f"  # they group thousands whatever the decimal mark is
 _GROUPING = {".": "," + _SPACERS, ",": "." + _SPACERS, None: _SPACERS}
 _NUMBER = {
@@ -45,7 +49,7 @@ def texts(column: Column) -> list[str]:
     return list(map(str.strip if column.cells.dtype == object else cell_text, cells))
 
 
-def examples(column: Column, most: int = _SAMPLE) -> list[str]:
+def examples(column: Column, most: int = SAMPLE) -> list[str]:
     """The first cells that are not missing."""
     cells = (cell_text(cell).strip() for cell in column.cells)
     return list(islice((cell for cell in cells if cell.lower() not in MISSING), most))
@@ -64,23 +68,48 @@ def holds_numbers(column: Column) -> bool:
 
 def decimal_mark(columns: Iterable[Column]) -> DecimalMark:
     """The mark that most cells prove. `518,67` proves one; `2,388` could be read with either."""
-    written = (column.cells[:_SAMPLE] for column in columns if column.cells.dtype == object)
+    written = (column.cells[:SAMPLE] for column in columns if column.cells.dtype == object)
     cells = Counter(map(str.strip, chain.from_iterable(written)))
     points, commas = (
         sum(count for cell, count in cells.items() if _NUMBER[mark].fullmatch(cell))
-        for mark in ".,"
+        for mark in _MARKS
     )
     return None if points == commas else "." if points > commas else ","
+
+
+def without(column: Column, missing: Sequence[str]) -> Column:
+    """The column with the user's own words and numbers for a missing reading made empty."""
+    if not missing:
+        return column
+    words = {word.casefold() for word in missing}
+    values = [value for word in missing if np.isfinite(value := _number(word, "."))]
+    if column.cells.dtype != object:
+        return replace(column, cells=np.where(np.isin(column.cells, values), np.nan, column.cells))
+    empty = {
+        cell
+        for cell in set(column.cells)
+        if cell.strip().casefold() in words
+        or (values and any(_number(cell.strip(), mark) in values for mark in _MARKS))
+    }
+    return replace(column, cells=np.array(["" if c in empty else c for c in column.cells], object))
 
 
 def numbers(column: Column, mark: DecimalMark) -> Floats:
     """(rows,) float64, NaN where the cell is missing. Any other cell must be a finite number."""
     values = numbers_or_infinity(column, mark)
     for row in np.flatnonzero(np.isinf(values)):
-        if re.fullmatch(r"(?i)[-+]?(inf|infinity|[\d.]+e\+?\d+)", texts(column)[row]):
-            raise column.error(row, "is infinite; correct it, or write NA")
-        raise column.error(row, _NOT_A_NUMBER[mark])
+        raise fault(column, row, mark)
     return values
+
+
+def fault(column: Column, row: int | np.integer, mark: DecimalMark) -> DataError:
+    """Why a cell is not a reading."""
+    cell = cell_text(column.cells[row]).strip()
+    infinite = re.fullmatch(r"(?i)[-+]?(inf|infinity|[\d.]+e\+?\d+)", cell)
+    problem = "is infinite; correct it, or write NA" if infinite else _NOT_A_NUMBER[mark]
+    if cell.isprintable() and len(cell) <= 40 and not looks_numeric(cell):
+        problem += f", or if it means a missing reading, add --missing={quote(cell)}"
+    return column.error(row, problem)
 
 
 def numbers_or_infinity(column: Column, mark: DecimalMark) -> Floats:

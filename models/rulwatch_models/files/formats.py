@@ -18,27 +18,41 @@ from python_calamine import CalamineError
 
 from rulwatch_models.errors import DataError
 from rulwatch_models.files import sheet, workbooks
-from rulwatch_models.files.rows import IsHeader
+from rulwatch_models.files.rows import HeaderScore
 from rulwatch_models.files.sheet import MAX_BYTES, Block, Column, Sheet, cell_text, check_size
 from rulwatch_models.files.text import text_sheet
+
+_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".dat",
+    ".gz",
+    ".bz2",
+    ".xz",
+    ".zip",
+    ".parquet",
+    ".pq",
+    *workbooks.SUFFIXES,
+)
 
 # zipfile raises RuntimeError for a password, and for a version or method that it does not know.
 _DAMAGE = (EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, CalamineError)
 
 
 @contextmanager
-def open_sheet(path: Path, encoding: str, is_header: IsHeader) -> Iterator[Sheet]:
+def open_sheet(path: Path, encoding: str, score: HeaderScore) -> Iterator[Sheet]:
     """The blocks are read while the caller iterates, so a late fault is explained here too."""
     name = "standard input" if str(path) == "-" else str(path)
     suffix = path.suffix.lower()
     try:
         if suffix in workbooks.SUFFIXES:
-            yield workbooks.workbook_sheet(path, is_header)
+            yield workbooks.workbook_sheet(path, score)
         elif suffix in (".parquet", ".pq"):
             yield _parquet_sheet(path)
         else:
             with _open_bytes(path) as stream:
-                yield text_sheet(name, _decode(stream, encoding), is_header)
+                yield text_sheet(name, _decode(stream, encoding), score)
     except UnicodeError:
         raise DataError(
             f"{name} is not {encoding} text; name its encoding with --encoding (such as cp1252 or"
@@ -47,6 +61,31 @@ def open_sheet(path: Path, encoding: str, is_header: IsHeader) -> Iterator[Sheet
     except (OSError, *_DAMAGE) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or not {suffix} ({error})"
         raise DataError(" ".join(f"cannot read {name}: {cause}".splitlines())) from None
+
+
+def table_files(path: Path) -> list[Path]:
+    """The tables in a folder, or else the path itself."""
+    if not path.is_dir():
+        return [path]
+    # macOS and Excel leave files of their own, which begin with a dot and with ~$.
+    files = [
+        file
+        for file in sorted(path.iterdir())
+        if file.suffix.lower() in _SUFFIXES
+        and not file.name.lower().startswith((".", "~$", "readme"))
+    ]
+    if not files:
+        raise DataError(
+            f"{path} holds no table with a suffix such as .csv; name the files themselves"
+        )
+    return files
+
+
+def bare_name(path: Path) -> str:
+    """`P7.2` for `logs/P7.2.csv.gz`."""
+    while path.suffix.lower() in _SUFFIXES:
+        path = path.with_suffix("")
+    return path.name
 
 
 def frame_sheet(frame: pd.DataFrame) -> Sheet:
@@ -88,7 +127,9 @@ def _only_member(path: Path) -> Any:
         files = [one for one in archive.infolist() if not one.filename.endswith("/")]
         files = [one for one in files if not one.filename.startswith("__MACOSX/")]
         if len(files) != 1:
-            raise DataError(f"{path} holds {len(files)} files; unpack it and name one")
+            raise DataError(
+                f"{path} holds {len(files)} files; unpack it and name the folder, or one of them"
+            )
         check_size(str(path), files[0].file_size, MAX_BYTES, "bytes unpacked")
         return archive.open(files[0].filename)
 

@@ -1,19 +1,25 @@
 """From the rows of a text file or a workbook to columns: find the header, and keep them aligned."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.cells import looks_numeric
+from rulwatch_models.files.cells import MISSING, looks_numeric
 from rulwatch_models.files.sheet import MAX_COLUMNS, Block, Column, check_size
 
 Rows = dict[int, list[str]]  # each row's cells, by its number in the source
-IsHeader = Callable[[Sequence[str]], bool]
+HeaderScore = Callable[[Sequence[str]], int]  # from 0, for a row with no name that is known
+
+CERTAIN = 1_000_000  # the score of a row that can only be the header
 
 TOP_ROWS = 100  # the header is among these
+
+_DATE = re.compile(r"\d+[-/.:]\w+[-/.:]\d")
 
 
 @dataclass(frozen=True)
@@ -49,13 +55,13 @@ class Grid:
         ]
 
 
-def find_grid(name: str, unit: str, rows: Rows, is_header: IsHeader) -> tuple[Grid, Block]:
+def find_grid(name: str, unit: str, rows: Rows, score: HeaderScore) -> tuple[Grid, Block]:
     """The grid that a source's first `rows` show, and those of them that are below its header."""
     lines = list(islice((line for line, row in rows.items() if "".join(row).strip()), TOP_ROWS))
     if not lines:
         raise DataError(f"{name} is empty")
     top = [[cell.strip() for cell in rows[line]] for line in lines]
-    header, skipped = _find_header(top, is_header)
+    header, skipped = _split_top(top, score)
     width = max(index + 1 for index, cell in enumerate(header or top[skipped]) if cell)
     check_size(name, width, MAX_COLUMNS, "columns")
     grid = Grid(f"{name}, {unit}", header, width)
@@ -67,17 +73,42 @@ def count_numbers(row: Sequence[str]) -> int:
     return sum(looks_numeric(cell.strip()) for cell in row)
 
 
-def _find_header(top: list[list[str]], is_header: IsHeader) -> tuple[tuple[str, ...] | None, int]:
+def find_header(top: Iterable[Sequence[str]], score: HeaderScore) -> tuple[int, int]:
+    """The best score among a source's first rows, and the index of the first row that has it."""
+    rows, best, found = list(top), 0, 0
+    widths = Counter(map(len, rows))
+    for index, row in enumerate(rows):
+        if (points := score([cell.strip() for cell in row])) == CERTAIN:
+            return points, index
+        # A title may have a header's word in it, but few rows are as wide as a title.
+        if (
+            points > max(best, 1)
+            and 2 * max(widths[len(row)], widths[len(row) + 1]) > len(rows) - index
+        ):
+            best, found = points, index
+    return best, found
+
+
+def _is_units(row: Sequence[str], below: Sequence[str]) -> bool:
+    """Whether the row under the header holds units, and not data whose numbers are missing."""
+    if count_numbers(row) or any(map(_DATE.match, row)):
+        return False
+    words = [index for index, cell in enumerate(row) if cell.lower() not in MISSING]
+    return not words or not below or any(count_numbers(below[i : i + 1]) for i in words)
+
+
+def _split_top(top: list[list[str]], score: HeaderScore) -> tuple[tuple[str, ...] | None, int]:
     """The header if there is one, and how many rows of title, header and units are to skip."""
-    for index, row in enumerate(top):
-        if is_header(row):
-            has_units = index + 1 < len(top) and not count_numbers(top[index + 1])
-            return tuple(row), index + 1 + has_units
+    points, index = find_header(top, score)
+    if points:
+        second, third = [*top[index + 1 : index + 3], (), ()][:2]
+        return tuple(top[index]), index + 1 + (bool(second) and _is_units(second, third))
     # No names are known, so the table starts at the first row that is mostly numbers.
     filled = [sum(map(bool, row)) for row in top]
     start = next((i for i, row in enumerate(top) if 2 * count_numbers(row) > filled[i]), None)
     if start is None:
-        return tuple(top[0]), 1
+        start = next(i for i, count in enumerate(filled) if 2 * count > max(filled))
+        return tuple(top[start]), start + 1
     if start and 2 * filled[start - 1] > filled[start]:
         return tuple(top[start - 1]), start  # the row above is too wide to be a title
     if len(top[start]) > 2 and top[start] == [str(number) for number in range(len(top[start]))]:

@@ -1,10 +1,11 @@
 """A sheet: a table as its source holds it, before its columns have been given a meaning."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rulwatch_models.arrays import Ints
 from rulwatch_models.errors import DataError
 
 MAX_ROWS = 10_000_000
@@ -22,10 +23,17 @@ class Column:
     lines: Sequence[int]  # each row's number in the source
     cells: np.ndarray  # (rows,) either numbers or `str` objects
 
+    def take(self, rows: Ints) -> "Column":
+        return replace(
+            self, lines=[self.lines[row] for row in rows.tolist()], cells=self.cells[rows]
+        )
+
     def error(self, row: int | np.integer, problem: str) -> DataError:
         cell = cell_text(self.cells[row])
         shown = repr(cell[:40]) if cell else "an empty cell"
-        return DataError(f"{self.source} {self.lines[row]}, column {self.name}: {shown} {problem}")
+        return DataError(
+            f"{self.source} {self.lines[int(row)]}, column {self.name}: {shown} {problem}"
+        )
 
 
 Block = Sequence[Column]

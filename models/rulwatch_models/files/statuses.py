@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rulwatch_models.arrays import Bools, Ints
-from rulwatch_models.cycles.columns import spelling
+from rulwatch_models.cycles.columns import IGNORE, STATUS, columns_option, spelling
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.cells import MISSING, texts
 from rulwatch_models.files.sheet import Column
@@ -30,6 +30,13 @@ class StatusColumn:
     mapped: bool  # the user named it with --columns
     strict: bool  # refuse it if it cannot be understood, instead of passing over it
 
+    @property
+    def meaning(self) -> str:
+        """What a cell says: the `status` in words, or by a flag, `failed` or `censored`."""
+        if not self.holds_flags:
+            return "status"
+        return "censored" if re.fullmatch(CENSORED, spelling(self.name)) else "failed"
+
     def codes(self, column: Column) -> Ints:
         """(rows,) a code for each cell of a block."""
         meanings = FLAGS if self.holds_flags else {word: i for i, word in enumerate(STATUSES)}
@@ -37,7 +44,7 @@ class StatusColumn:
         codes = np.array([known.get(cell.lower(), UNKNOWN) for cell in texts(column)], np.int8)
         if self.strict and UNKNOWN in codes:
             words = "0 or 1" if self.holds_flags else ", ".join(STATUSES)
-            remedy = f"write {words}, or use --columns {self.name}=ignore"
+            remedy = f"write {words}, or use {columns_option(self.name, IGNORE)}"
             raise column.error(codes.argmin(), f"is not a status; {remedy}")
         return codes
 
@@ -54,7 +61,7 @@ class StatusColumn:
         last = np.flatnonzero(np.diff(engines, append=-1))  # (engines,) each one's last row
         # `censored` says the opposite of `failed`: 1 is an engine that was not seen to fail.
         flags = codes == 1
-        failed: Bools = ~flags if re.fullmatch(CENSORED, spelling(self.name)) else flags
+        failed: Bools = ~flags if self.meaning == "censored" else flags
         earlier = cycles < cycles[last][engines]
         only_on_last_rows = not flags[earlier].any() or not failed[earlier].any()
         same_on_every_row = (flags == flags[last][engines]).all()
@@ -63,9 +70,10 @@ class StatusColumn:
         # A label such as "fails within 30 cycles" runs 0, 0, 1, 1. It does not say when an engine
         # failed, but where it ends on 0 it does say that taking all as failed would be wrong.
         if self.strict and not failed[last].all():
+            otherwise = columns_option(self.name, IGNORE).removeprefix("--columns ")
             raise DataError(
                 f"{source}: column {self.name} changes before an engine's last row, like a label"
-                f" for 'fails soon'; use --columns {self.name}=status if the last row says whether"
-                f" the engine failed there, or {self.name}=ignore if every engine did"
+                f" for 'fails soon'; use {columns_option(self.name, STATUS)} if the last row says"
+                f" whether the engine failed there, or {otherwise} if every engine did"
             )
         return {}

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, TextIO
 import numpy as np
 
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.rows import TOP_ROWS, Grid, IsHeader, Rows, count_numbers, find_grid
+from rulwatch_models.files.rows import (
+    CERTAIN,
+    TOP_ROWS,
+    Grid,
+    HeaderScore,
+    Rows,
+    count_numbers,
+    find_grid,
+    find_header,
+)
 from rulwatch_models.files.sheet import MAX_BYTES, MAX_ROWS, Block, Sheet, check_size
 
 if TYPE_CHECKING:
@@ -22,11 +31,11 @@ BLOCK_CHARACTERS = 2_000_000
 Lines = dict[int, str]  # by their numbers
 
 
-def text_sheet(name: str, text: TextIO, is_header: IsHeader) -> Sheet:
+def text_sheet(name: str, text: TextIO, score: HeaderScore) -> Sheet:
     unread = _numbered_lines(name, text)
     first = _take_block(unread)
-    separator = _find_separator(list(first.values())[:TOP_ROWS], is_header)
-    grid, first_block = find_grid(name, "line", _split(name, first, unread, separator), is_header)
+    separator = _find_separator(list(first.values())[:TOP_ROWS], score)
+    grid, first_block = find_grid(name, "line", _split(name, first, unread, separator), score)
 
     def later_blocks(numeric: Collection[int]) -> Iterator[Block]:
         while lines := _take_block(unread):
@@ -57,15 +66,19 @@ def _take_block(unread: Iterator[tuple[int, str]]) -> Lines:
     return lines
 
 
-def _find_separator(top: list[str], is_header: IsHeader) -> str:
-    """The separator that reveals a header, or else the one that reveals the most numbers."""
-    numbers = {}
+def _find_separator(top: list[str], score: HeaderScore) -> str:
+    """The separator that reveals the best header, or else the most numbers."""
+    merits = {}
     for separator in SEPARATORS:
-        rows = [next(_reader([line], separator, strict=False)) for line in top]
-        if any(map(is_header, rows)):
+        rows = [next(_reader([line], separator, strict=False)) for line in top if line.strip()]
+        if (points := find_header(rows, score)[0]) == CERTAIN:
             return separator
-        numbers[separator] = sum(map(count_numbers, rows))
-    return max(numbers, key=lambda separator: numbers[separator])
+        # Blanks also split `Time stamp;Flow rate`, into more words than it has columns.
+        merits[separator] = (
+            (min(points, 1) if separator == BLANKS else points),
+            sum(map(count_numbers, rows)),
+        )
+    return max(merits, key=lambda separator: merits[separator])
 
 
 def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> "Reader":

@@ -8,7 +8,7 @@ from pathlib import Path
 from python_calamine import CalamineWorkbook
 
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.rows import TOP_ROWS, IsHeader, Rows, find_grid
+from rulwatch_models.files.rows import CERTAIN, TOP_ROWS, HeaderScore, Rows, find_grid, find_header
 from rulwatch_models.files.sheet import Sheet, cell_text, check_size
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -21,7 +21,7 @@ _BLOCK_ROWS = 10_000
 _LAST_CELL = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 
 
-def workbook_sheet(path: Path, is_header: IsHeader) -> Sheet:
+def workbook_sheet(path: Path, score: HeaderScore) -> Sheet:
     """The one sheet that holds a table; the others may hold notes."""
     if zipfile.is_zipfile(path):
         _check_unpacked_size(path)
@@ -32,11 +32,16 @@ def workbook_sheet(path: Path, is_header: IsHeader) -> Sheet:
         )
         sheets = {one.name: one.to_python(skip_empty_area=False) for one in loaded if one.height}
     tops = {title: _rows(cells, 0, TOP_ROWS).values() for title, cells in sheets.items()}
-    titles = [title for title, top in tops.items() if any(map(is_header, top))] or list(sheets)
+    points = {title: find_header(top, score)[0] for title, top in tops.items()}
+    titles = (
+        [t for t in sheets if points[t] == CERTAIN]
+        or [t for t in sheets if points[t]]
+        or list(sheets)
+    )
     if len(titles) > 1:
         raise DataError(f"{path} has the sheets {', '.join(titles)}; save the one to read alone")
     cells = sheets[titles[0]] if titles else []
-    grid, first = find_grid(str(path), "row", _rows(cells, 0, _BLOCK_ROWS), is_header)
+    grid, first = find_grid(str(path), "row", _rows(cells, 0, _BLOCK_ROWS), score)
     starts = range(_BLOCK_ROWS, len(cells), _BLOCK_ROWS)
     later = (grid.align(_rows(cells, start, _BLOCK_ROWS)) for start in starts)
     return Sheet(str(path), grid.header, first, lambda numeric: later)

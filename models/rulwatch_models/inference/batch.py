@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from rulwatch_models.arrays import Ints
+from rulwatch_models.arrays import Bools, Ints
 from rulwatch_models.cycles.admission import CONFLICT, WILD, LifeSoFar, admit
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.features.state import NEW_STATE
@@ -39,7 +39,7 @@ def predict_table(
     for reason, refused_rows in refused.items():
         flags[refused_rows], detail[refused_rows] = reason, _DETAILS[reason]
 
-    shown = _newest(table, order, flags[original]) if last else np.arange(len(table))
+    shown = _newest(table, flags[original] != "") if last else np.arange(len(table))
     wanted = np.isin(rows, original[shown])
     numbers = np.full((len(table), len(BOUNDS) * (1 + len(manifest.models))), np.nan)
     answers = np.full((len(questions.columns), len(table)), np.nan)
@@ -89,10 +89,12 @@ def _admit(
     return np.concatenate(accepted), original, refused
 
 
-def _newest(table: Table, order: Ints, reasons: np.ndarray) -> Ints:
-    """Each engine's row with the highest cycle number that is believed, if it has one."""
-    believed = (reasons[order] != WILD) & (reasons[order] != CONFLICT)
-    order = order[np.lexsort((believed, table.engines[order]))]
+def _newest(table: Table, refused: Bools) -> Ints:
+    """Each engine's row with the highest cycle number, even if refused, lest an old RUL stand.
+
+    Of several rows with that number, one that was accepted is preferred.
+    """
+    order = np.lexsort((~refused, table.cycles, table.engines))
     return order[np.flatnonzero(np.diff(table.engines[order], append=-1))]
 
 

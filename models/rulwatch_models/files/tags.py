@@ -1,0 +1,145 @@
+"""The readings of a long table, in which each row has a tag and its value."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from rulwatch_models.arrays import Bools, Floats, Ints
+from rulwatch_models.cycles.columns import IGNORE, STATUS, columns_option, match_channel
+from rulwatch_models.cycles.samples import Series
+from rulwatch_models.errors import DataError
+from rulwatch_models.files.cells import (
+    SAMPLE,
+    decimal_mark,
+    fault,
+    numbers_or_infinity,
+    texts,
+    without,
+)
+from rulwatch_models.files.layout import Tagged, no_such_source
+from rulwatch_models.files.matching import Matches, match_channels
+from rulwatch_models.files.request import Request
+from rulwatch_models.files.roles import FLAG, named_positions, only, role_positions
+from rulwatch_models.files.sheet import MAX_COLUMNS, Block, Column, check_size
+
+_PATH = re.compile(r"(.+)[./\\:]([^./\\:]+)")
+_BAD = re.compile(r"(?i)\W*(bad|uncertain|questionable|invalid|false).*")
+_CLASSIC_GOOD = 192  # the lowest good quality of classic OPC. In OPC UA, 0 is good.
+_UA_UNCERTAIN = 0x4000_0000  # the lowest status of OPC UA that is not good
+
+
+@dataclass(frozen=True)
+class TagReadings:
+    """What the tags of a whole table turn out to hold."""
+
+    matches: Matches
+    series: dict[str, Series]  # by channel
+    engines: tuple[list[str], Ints] | None  # if the tags name them: names, and (rows,) indices
+    counter: Floats | None  # if it is a tag: (rows,), NaN in the rows of other tags
+
+
+class TagReader:
+    """A table may be sorted by tag, so no tag has a meaning until every block has been read."""
+
+    def __init__(self, source: str, layout: Tagged, sample: Block, request: Request) -> None:
+        self._source, self._layout, self._request = source, layout, request
+        values = sample[layout.value]
+        self.mark = decimal_mark(
+            [values.take(np.arange(len(values.lines))[:: len(values.lines) // SAMPLE + 1])]
+        )
+        self.plain = set() if self.mark == "," else {layout.value}
+        qualities = [] if layout.quality is None else texts(sample[layout.quality])
+        self._classic = str(_CLASSIC_GOOD) in qualities
+        self._tags: dict[str, int] = {}
+        self._codes: list[Ints] = []
+        self._values: list[Floats] = []
+        self._faults: dict[int, DataError] = {}  # the first of each tag
+
+    def read(self, block: Block) -> None:
+        codes, tags = pd.factorize(np.array(texts(block[self._layout.tag]), object))
+        codes = np.array([self._tags.setdefault(t, len(self._tags)) for t in tags], np.int64)[codes]
+        column = without(block[self._layout.value], self._request.dialect.missing)
+        values = numbers_or_infinity(column, self.mark)
+        if self._layout.quality is not None:
+            values[self._bad(block[self._layout.quality])] = np.nan
+        faulty = np.flatnonzero(np.isinf(values))
+        for row in faulty[np.unique(codes[faulty], return_index=True)[1]]:
+            self._faults.setdefault(int(codes[row]), fault(column, row, self.mark))
+        self._codes.append(codes)
+        self._values.append(values)
+
+    def finish(self, *, find_engines: bool, counter: str | None) -> TagReadings:
+        codes, values = np.concatenate(self._codes), np.concatenate(self._values)
+        tags, engines = list(self._tags), None
+        if find_engines and (paths := self._paths()):
+            owners, names = pd.factorize(np.array([path[1] for path in paths], object))
+            engines, tags = (names.tolist(), owners[codes]), [path[2] for path in paths]
+        first: dict[str, str] = {}
+        tags = [first.setdefault(_folded(tag), tag) for tag in tags]
+        header = list(first.values())
+        check_size(self._source, len(header), MAX_COLUMNS, "tags")
+        place = pd.Index(header).get_indexer(pd.Index(tags))
+        order = np.argsort(place[codes], kind="stable")
+        rows = np.split(order, np.cumsum(np.bincount(place[codes]))[:-1])
+
+        counting = self._find_counter(counter, header) if counter else None
+        taken = [] if counting is None or self._request.channels else [counting]
+        sample = [_as_column(name, values[own]) for name, own in zip(header, rows, strict=True)]
+        self._check_no_status(header)
+        matches = match_channels(self._source, header, taken, sample, self._request)
+        strict = {counting, *(i for name, i in matches.positions.items() if name in matches.needed)}
+        for code, error in self._faults.items():
+            if place[code] in strict:
+                raise error
+        values[np.isinf(values)] = np.nan
+        series = {name: Series(rows[i], values[rows[i]]) for name, i in matches.positions.items()}
+        counts = None if counting is None else np.where(place[codes] == counting, values, np.nan)
+        return TagReadings(matches, series, engines, counts)
+
+    def _bad(self, column: Column) -> Bools:
+        codes, cells = pd.factorize(np.array(texts(column), object))
+        return np.array([self._is_bad(cell) for cell in cells], bool)[codes]
+
+    def _is_bad(self, quality: str) -> bool:
+        if not quality.isdecimal() or len(quality) > 10:
+            return bool(_BAD.fullmatch(quality))
+        return int(quality) < _CLASSIC_GOOD if self._classic else int(quality) >= _UA_UNCERTAIN
+
+    def _paths(self) -> list[re.Match[str]]:
+        """Each tag as engine and channel, if all are like `P7.flow` and none is known whole."""
+        columns, channels = self._request.columns, self._request.channels
+        paths = [path for tag in self._tags if (path := _PATH.fullmatch(tag))]
+        known = any(columns.get(tag, IGNORE) != IGNORE for tag in self._tags) or (
+            channels and any(match_channel(tag, channels, columns) for tag in self._tags)
+        )
+        return paths if len(paths) == len(self._tags) and not known else []
+
+    def _find_counter(self, name: str, header: list[str]) -> int:
+        if not (found := named_positions(name, header, self._request.columns)):
+            raise no_such_source(self._source, name, header)
+        return only(self._source, name, found, header)
+
+    def _check_no_status(self, header: list[str]) -> None:
+        """Passing over it would train the engines that are still running as failures."""
+        for role in () if self._request.channels else (STATUS, FLAG):
+            for position in role_positions(role, header, self._request.columns):
+                raise DataError(
+                    f"{self._source}: the tag {header[position]} may say which engines failed;"
+                    " make it a column of its own, or if every engine failed, add"
+                    f" {columns_option(header[position], IGNORE)}"
+                )
+
+
+def _folded(tag: str) -> str:
+    """`Flow` and `FLOW` are one tag. Punctuation counts, as `+5V` and `-5V` are two."""
+    return unicodedata.normalize("NFKC", tag).casefold().rstrip(".")
+
+
+def _as_column(tag: str, values: Floats) -> Column:
+    """A tag's first values, as a wide table's column would show them."""
+    values = values[~np.isnan(values)][:SAMPLE]
+    cells = np.where(np.isinf(values), "text", values.astype(str)).astype(object)
+    return Column(tag, tag, range(len(cells)), cells)
