@@ -3,17 +3,19 @@
 import json
 import time
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rulwatch.commands.evaluate import DisturbOption
 from rulwatch.commands.run import ConfigOption
-from rulwatch.options import BrokerOption, ColumnsOption, EncodingOption, JsonOption
+from rulwatch.options import BrokerOption, FilesArgument, JsonOption, reads_files
 from rulwatch_models.errors import RulwatchError
 
 if TYPE_CHECKING:
+    from rulwatch_models.files.request import Dialect
     from rulwatch_replay.ledger import Ledger
     from rulwatch_replay.stream import Target
     from rulwatch_replay.summary import Summary
@@ -23,8 +25,9 @@ def _fault(description: str) -> Any:
     return typer.Option(metavar="P", min=0, max=1, help=description, rich_help_panel="Faults")
 
 
+@reads_files
 def replay(
-    file: Annotated[Path, typer.Argument(help="A table of cycles, or - for standard input.")],
+    files: FilesArgument,
     broker: BrokerOption = None,
     config: ConfigOption = None,
     fleet: Annotated[
@@ -52,40 +55,39 @@ def replay(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", min=0.1, help="Give up on a silent daemon.")
     ] = 60,
-    columns: ColumnsOption = None,
-    encoding: EncodingOption = "utf-8",
     drop: Annotated[float, _fault("Lose this share of the cycles.")] = 0,
     repeat: Annotated[float, _fault("Send this share of the cycles twice.")] = 0,
     reorder: Annotated[float, _fault("Send this share of the cycles late.")] = 0,
     stuck: Annotated[float, _fault("Freeze a sensor on this share of the engines.")] = 0,
     spike: Annotated[float, _fault("Give this share of the cycles one wild reading.")] = 0,
+    disturb: DisturbOption = None,
     seed: Annotated[
         int,
         typer.Option(metavar="N", min=0, help="Same seed, same faults.", rich_help_panel="Faults"),
     ] = 0,
+    *,
+    dialect: "Dialect",
 ) -> None:
     """Stream a file at a running daemon, as a fleet would send it."""
     from rulwatch_daemon.settings import load_settings
-    from rulwatch_models.files.reading import read_table, read_truth
+    from rulwatch_models.cycles import turbofan
+    from rulwatch_models.files.formats import table_files
+    from rulwatch_models.files.reading import read_files, read_truth
+    from rulwatch_models.files.request import Request
     from rulwatch_models.files.results import write_results
     from rulwatch_replay.ledger import Ledger
     from rulwatch_replay.schedule import Faults, schedule
     from rulwatch_replay.stream import find_target, fresh_fleet
     from rulwatch_replay.summary import compare_with_truth, summarise
 
-    if (
-        output
-        and output.exists()
-        and any(output.samefile(p) for p in (file, truth) if p and p.exists())
-    ):
+    inputs = [file for path in (*files, truth) if path for file in table_files(path)]
+    if output and output.exists() and any(p.exists() and output.samefile(p) for p in inputs):
         raise RulwatchError(f"--output would overwrite the input {output}; name another file")
     settings = load_settings(config, broker=broker)
     target = find_target(settings, fleet or fresh_fleet(), force=force, patience=timeout)
-    table = read_table(
-        file, channels=target.channels, required=target.used, columns=columns, encoding=encoding
-    )
-    ruls = read_truth(truth, table, encoding) if truth else None
-    faults = Faults(drop, repeat, reorder, stuck, spike)
+    table = read_files(files, Request(dialect, target.channels, target.used))
+    ruls = read_truth(truth, table, dialect.encoding, dialect.columns) if truth else None
+    faults = Faults(drop, repeat, reorder, stuck, spike, disturb)
     ledger = Ledger(schedule(table, faults, seed))
 
     with output.open("w", encoding="utf-8", newline="") if output else nullcontext() as saved:
@@ -93,10 +95,14 @@ def replay(
         predictions = ledger.frame()
         if saved:
             write_results(predictions, saved)
-    cap = target.daemon.cap
-    accuracy = None if ruls is None else compare_with_truth(predictions, table, ruls, cap)
+    accuracy = None
+    if ruls is not None:
+        # The truth counts from each engine's last cycle, which may be renumbered, or dropped.
+        whole = schedule(table, replace(faults, drop=0), seed)
+        accuracy = compare_with_truth(predictions, whole, ruls, target.daemon.cap)
     summary = summarise(target, ledger, seconds, accuracy)
-    typer.echo(json.dumps(asdict(summary), indent=2) if as_json else _describe(summary))
+    described = _describe(summary, nasa_score=turbofan.describes(target.channels))
+    typer.echo(json.dumps(asdict(summary), indent=2) if as_json else described)
 
     # Rejecting a cycle that we damaged on purpose is the right answer.
     failed = predictions[predictions["flags"] == "missing" if faults else predictions["rul"].isna()]
@@ -129,7 +135,12 @@ def _stream_with_progress(
     return time.monotonic() - start
 
 
-def _describe(summary: "Summary") -> str:
+def _describe(summary: "Summary", *, nasa_score: bool) -> str:
+    """NASA's score is made for the turbofan's lives, and is astronomical on longer ones."""
+
+    def score(cell: str) -> str:
+        return f" {cell:>8}" if nasa_score else ""
+
     def counts(by_name: dict[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in by_name.items()) or "none"
 
@@ -144,9 +155,9 @@ def _describe(summary: "Summary") -> str:
         width = max(map(len, truth.models))
         lines += [
             f"\nAt the last cycle of {truth.engines:,} engines, truth capped at {truth.cap}:",
-            f"{'':{width}}    RMSE    Score  Coverage of {summary.confidence:.0%} intervals",
+            f"{'':{width}}    RMSE{score('Score')}  Coverage of {summary.confidence:.0%} intervals",
             *(
-                f"{name:{width}} {one.rmse:7.2f} {one.score:8.0f} {one.coverage:9.0%}"
+                f"{name:{width}} {one.rmse:7.2f}{score(f'{one.score:.0f}')} {one.coverage:9.0%}"
                 for name, one in truth.models.items()
             ),
         ]
