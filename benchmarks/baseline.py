@@ -3,6 +3,8 @@
 Float32 under `inference_mode`, 100 passes, every weight drawn beforehand and loaded into its own
 copy of the network, the dropout model's trunk run once, and all the cores. It is timed on the
 networks alone: it makes no features and no intervals.
+
+`EqualWork` is PyTorch again, but making only the fast passes that rulwatch makes.
 """
 
 import time
@@ -10,8 +12,10 @@ import time
 import torch
 
 from rulwatch_models.bundles.bundle import WEIGHTS, Bundle
-from rulwatch_models.features.summary import summary_size
+from rulwatch_models.features.summary import summary_columns
 from rulwatch_models.inference.draws import load_weights, plain_draw
+from rulwatch_models.inference.monte_carlo import MonteCarlo
+from rulwatch_models.inference.torch_backend import TorchBackend
 from rulwatch_models.networks import restore
 
 PASSES = 100
@@ -22,7 +26,8 @@ class Baseline:
     def __init__(self, bundle: Bundle) -> None:
         self._manifest = manifest = bundle.manifest
         self._networks = []
-        for name, weights in load_weights(bundle.files[WEIGHTS]).items():
+        for name in manifest.models:
+            weights = load_weights(bundle.files[WEIGHTS])[name]
             draws = [plain_draw(weights, seed) for seed in range(PASSES)]
             if weights.keep:
                 network = restore(manifest, manifest.models[name], weights)
@@ -40,12 +45,15 @@ class Baseline:
     def seconds(self, batch: int) -> float:
         """The time for one batch of predictions."""
         manifest = self._manifest
-        window = torch.randn(batch, manifest.window, len(manifest.used.names))
-        summary = torch.randn(batch, summary_size(manifest))
+        window = torch.randn(batch, manifest.window, manifest.buffer_width)
+        summary = torch.randn(batch, len(summary_columns(manifest)))
         start = time.perf_counter()
+        self._run(window, summary)
+        return time.perf_counter() - start
+
+    def _run(self, window: torch.Tensor, summary: torch.Tensor) -> None:
         with torch.inference_mode():
             torch.cat([network(window, summary) for network in self._networks], dim=1).std(dim=1)
-        return time.perf_counter() - start
 
     def alone(self) -> float:
         """The least time for one prediction."""
@@ -54,3 +62,14 @@ class Baseline:
     def best_rate(self) -> tuple[float, int]:
         """The most predictions a second, and the batch size that gives them."""
         return max((batch / self.seconds(batch), batch) for batch in BATCHES for _ in range(2))
+
+
+class EqualWork(Baseline):
+    def __init__(self, bundle: Bundle) -> None:
+        self._manifest, weights = bundle.manifest, load_weights(bundle.files[WEIGHTS])
+        backend = TorchBackend(self._manifest, weights, "cpu")
+        backend.batch = max(BATCHES)
+        self._passes = MonteCarlo(self._manifest, weights, backend, None)
+
+    def _run(self, window: torch.Tensor, summary: torch.Tensor) -> None:
+        self._passes.estimate(window.numpy(), summary.numpy())

@@ -1,6 +1,6 @@
-"""How far a bundle's fast passes are from 2,000 plain ones, on engines that it was not fitted on.
+"""How far a bundle's fast passes are from 2,000 plain ones, on NASA's test engines.
 
-python -m benchmarks.fidelity [BUNDLE]
+python -m benchmarks.fidelity [BUNDLE [SUBSETS]]        # SUBSETS as in 13, for FD001 and FD003
 """
 
 import sys
@@ -8,8 +8,10 @@ import sys
 import numpy as np
 
 from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.features.screening import screen
 from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.files.reading import read_table
+from rulwatch_models.files.truth import read_truth
 from rulwatch_models.inference.predictor import Predictor
 from rulwatch_training.data.download import data_folder
 from rulwatch_training.data.runs import concatenate, runs_of
@@ -18,11 +20,16 @@ PASSES = 2000
 CYCLES = 300
 
 
-def main(name: str = "default") -> None:
-    bundle = load_bundle(name)
-    manifest, fitted = bundle.manifest, set(bundle.manifest.provenance.fitted_on)
-    tables = map(read_table, sorted(data_folder().glob("train_FD*.txt")))
-    runs = [r for table in tables for r in runs_of(table) if r.fingerprint(manifest) not in fitted]
+def main(name: str = "default", subsets: str = "1234") -> None:
+    bundle, data, runs = load_bundle(name), data_folder(), []
+    manifest = bundle.manifest
+    for subset in subsets:
+        table = read_table(data / f"test_FD00{subset}.txt")
+        runs += runs_of(table, read_truth(data / f"RUL_FD00{subset}.txt", table))
+    runs = [
+        run.keeping(~np.isin(range(len(run.ages)), [*screen(manifest, run.readings)]))
+        for run in runs
+    ]
     engines, ages, readings = concatenate(runs)
     # Cycles at the cap are easy to agree on, so they are left out.
     uncapped = np.flatnonzero(np.concatenate([run.rul for run in runs]) < manifest.cap)
@@ -38,8 +45,8 @@ def main(name: str = "default") -> None:
         f"{bundle.label}: RMS difference in cycles, over {CYCLES} cycles of {len(runs)} engines\n"
     )
     print("| Model | `rul` | `lower` | `upper` |\n| --- | --- | --- | --- |")
-    for model, tuned in bounds(None).items():
-        error = np.sqrt(np.mean((tuned - reference[model]) ** 2, axis=0))
+    for model, fast in bounds(None).items():
+        error = np.sqrt(np.mean((fast - reference[model]) ** 2, axis=0))
         print(f"| {model} | " + " | ".join(f"{each:.2f}" for each in error) + " |")
 
 

@@ -1,57 +1,133 @@
-"""Coverage on NASA's test engines when their histories are damaged, with each sensor in turn.
+"""Coverage and notice near failure on NASA's test engines, when their histories are damaged.
 
-python -m benchmarks.robustness [BUNDLE]
+    python -m benchmarks.robustness [BUNDLE]
+
+A fault of one sensor is tried on each sensor in turn, at each of its sizes.
 """
 
 import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import pandas as pd
 
-from rulwatch_models import metrics
 from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.bundles.manifest import Manifest
+from rulwatch_models.cycles import faults
 from rulwatch_models.cycles.turbofan import SUBSETS
 from rulwatch_models.features.state import NEW_STATE
-from rulwatch_models.files.reading import read_table, read_truth
+from rulwatch_models.files.reading import read_table
+from rulwatch_models.files.truth import read_truth
 from rulwatch_models.inference.predictor import Predictor
-from rulwatch_training.data.disturbances import DISTURBANCES
+from rulwatch_training.data.disturbances import DISTURBANCES, disturb_all, for_runs
 from rulwatch_training.data.download import data_folder
 from rulwatch_training.data.runs import Run, concatenate, runs_of
+from rulwatch_training.evaluation.evaluate import outcomes
 
-EVERY = 10  # cycles; neighbours add little but time
+NEAR = 60  # cycles from failure
+EVERY = 3  # cycles; neighbours add little but time
+THRESHOLD, NOTICE = 30, 15
+SIZES = {"sensor-step": (-8, -4, -2, 2, 4, 8), "sensor-drift": (-5, 5)}
+WHOLE_LIFE = "overhaul, after a whole life"
 
 
-def score(predictor: Predictor, runs: list[Run]) -> tuple[float, float, float]:
-    """Coverage under the cap, coverage of all cycles, and the mean width under the cap."""
+def near_failure(predictor: Predictor, runs: list[Run]) -> pd.DataFrame:
+    """For cycles near failure: the run, whether it was covered, and whether it gave notice."""
     engines, ages, readings = concatenate(runs)
-    truth = np.concatenate([run.rul for run in runs]).clip(max=predictor.bundle.manifest.cap)
+    truth = np.concatenate([run.rul for run in runs])
     kept = np.delete(np.arange(len(ages)), list(predictor.screen(readings)))
-    wanted = (engines + ages)[kept] % EVERY == 0
-    lives = [NEW_STATE] * len(runs)
-    made, _ = predictor.advance(lives, engines[kept], ages[kept], readings[kept], wanted)
+    begun = ages >= np.array([run.begins for run in runs])[engines]
+    wanted = (begun & (truth <= NEAR) & (truth % EVERY == 0))[kept]
+    states = [NEW_STATE] * len(runs)
+    made, _ = predictor.advance(states, engines[kept], ages[kept], readings[kept], wanted)
     truth = truth[kept][wanted]
-    covered, under = metrics.covered(made.lower, made.upper, truth), truth < truth.max()
-    return covered[under].mean(), covered.mean(), (made.upper - made.lower)[under].mean()
+    return pd.DataFrame(
+        {
+            "run": engines[kept][wanted],
+            "truth": truth,
+            "covered": (made.lower <= truth) & (truth <= made.upper),
+            "width": made.upper - made.lower,
+            "warned": (made.lower < THRESHOLD) & (truth >= NOTICE),
+        }
+    )
+
+
+def trials(manifest: Manifest, runs: list[Run], damage: str) -> Iterator[tuple[str, list[Run]]]:
+    if "sensor" not in damage:
+        yield "", disturb_all(manifest, runs, damage)
+        return
+    rng = np.random.default_rng(0)
+    for sensor, column in zip(manifest.used.sensors, manifest.sensor_columns, strict=True):
+        for size in SIZES.get(damage, [0]):
+            fault = partial(faults.FAULTS[damage], **{"size": size} if size else {})
+            label = f"{sensor}, {size:+}" if size else sensor
+            yield label, [for_runs(fault)(run, [column], rng) for run in runs]
+
+
+def after_a_whole_life(run: Run, earlier: Run) -> Run:
+    offset = len(earlier.ages)
+    ages, readings = np.append(earlier.ages, run.ages + offset), [earlier.readings, run.readings]
+    return replace(
+        run, ages=ages, readings=np.vstack(readings), end=run.end + offset, begins=offset + 1
+    )
+
+
+def report(name: str, results: dict[str, pd.DataFrame], subsets: np.ndarray) -> None:
+    def notice(frame: pd.DataFrame) -> float:
+        """Among the engines that are seen for long enough to tell."""
+        engines = frame.groupby("run").agg({"truth": "min", "warned": "any"})
+        return engines.loc[engines["truth"] <= NOTICE, "warned"].mean()
+
+    pooled = pd.concat(results.values())
+    coverage = [*pooled.groupby(subsets[pooled["run"]])["covered"].mean(), pooled["covered"].mean()]
+    least, label = min((frame["covered"].mean(), label) for label, frame in results.items())
+    cells = [
+        name,
+        *(f"{each:.1%}" for each in coverage),
+        f"{least:.1%} ({label})" if label else "",
+        f"{pooled['width'].mean():.1f}",
+        f"{min(map(notice, results.values())):.1%}",
+    ]
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def false_alerts(predictor: Predictor, runs: list[Run]) -> str:
+    """The share of undamaged engines that get a flag or a refusal before their `low_rul`."""
+    frame = outcomes(predictor, runs)
+    before = frame[~(frame["lower"] < THRESHOLD).groupby(frame["run"]).cummax()]
+    kinds = ("shifted_sensor", "recovered", "implausible_readings")
+    counts = {
+        kind: before.loc[before["flags"].str.contains(kind), "run"].nunique()
+        for kind in (*kinds, "|".join(kinds))
+    }
+    return ", ".join(f"{kind} {count} ({count / len(runs):.1%})" for kind, count in counts.items())
 
 
 def main(name: str = "default") -> None:
-    predictor, data, runs = Predictor(load_bundle(name)), data_folder(), []
-    manifest = predictor.bundle.manifest
+    predictor, data = Predictor(load_bundle(name)), data_folder()
+    everyone, runs, subsets, whole_lives = [], [], [], []
     for subset in SUBSETS:
         table = read_table(data / f"test_{subset}.txt")
-        runs += runs_of(table, read_truth(data / f"RUL_{subset}.txt", table))
+        own = runs_of(table, read_truth(data / f"RUL_{subset}.txt", table))
+        near = [run for run in own if run.rul[-1] <= NEAR]
+        everyone, runs, subsets = everyone + own, runs + near, subsets + [subset] * len(near)
+        whole_lives += runs_of(read_table(data / f"train_{subset}.txt"))[: len(near)]
 
-    print("| Damage | Coverage | Under the cap | Width there |\n| --- | --- | --- | --- |")
-    for damage, disturb in DISTURBANCES.items():
-        targets = {"": manifest.sensor_columns}
-        if damage.endswith("sensor"):
-            each = zip(manifest.used.sensors, manifest.sensor_columns, strict=True)
-            targets = {f", the worst ({sensor})": [column] for sensor, column in each}
-        scores = []
-        for label, columns in targets.items():
-            rng = np.random.default_rng(0)
-            scores.append((*score(predictor, [disturb(run, columns, rng) for run in runs]), label))
-        under, overall, width, label = min(scores)
-        print(f"| `{damage}`{label} | {overall:.1%} | {under:.1%} | {width:.1f} |", flush=True)
+    reaching = sum(run.rul[-1] <= NOTICE for run in runs)
+    print(f"{len(runs)} engines come within {NEAR} cycles of failure, {reaching} within {NOTICE}\n")
+    print(f"| Damage | {' | '.join(SUBSETS)} | All | Worst sensor | Width | Least notice |")
+    print("| --- " * (len(SUBSETS) + 5) + "|")
+    damages = {
+        "None": [("", runs)],
+        **{f"`{each}`": trials(predictor.bundle.manifest, runs, each) for each in DISTURBANCES},
+        WHOLE_LIFE: [("", list(map(after_a_whole_life, runs, whole_lives)))],
+    }
+    for damage, each in damages.items():
+        results = {label: near_failure(predictor, damaged) for label, damaged in each}
+        report(damage, results, np.array(subsets))
+    print(f"\nOf {len(everyone)} undamaged engines: {false_alerts(predictor, everyone)}")
 
 
 if __name__ == "__main__":

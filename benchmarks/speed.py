@@ -18,7 +18,7 @@ import numpy as np
 
 import rulwatch
 from benchmarks import load
-from benchmarks.baseline import Baseline
+from benchmarks.baseline import Baseline, EqualWork
 from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.files.reading import read_table
@@ -34,6 +34,12 @@ def baseline() -> tuple[float, int, float]:
     """Its best rate, the batch size for that, and its seconds for one prediction."""
     plain = Baseline(load_bundle("default"))
     return *plain.best_rate(), plain.alone()
+
+
+@cache
+def equal_work() -> float:
+    """The best rate of PyTorch when it makes only the fast passes."""
+    return max(EqualWork(load_bundle("default")).best_rate()[0] for _ in range(3))
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -61,7 +67,9 @@ def young_fleet(engines: int, cycles: int) -> Table:
 
 
 def rate(label: str, per_second: float) -> tuple[str, str, str]:
-    return label, f"{per_second:,.0f}/s", f"{per_second / baseline()[0]:.1f} times the baseline"
+    ratios = per_second / baseline()[0], per_second / equal_work()
+    compared = "{:.1f} times the baseline, {:.2f} times equal work".format(*ratios)
+    return label, f"{per_second:,.0f}/s", compared
 
 
 def wait(label: str, waits: list[float]) -> tuple[str, str, str]:
@@ -74,6 +82,7 @@ def library() -> Rows:
     best, batch, alone = baseline()
     yield "Baseline, batched", f"{best:.0f}/s", f"at a batch of {batch}"
     yield "Baseline, alone", f"{1e3 * alone:.0f} ms", ""
+    yield "PyTorch on equal work", f"{equal_work():,.0f}/s", ""
     one = simulate.turbofans(1, seed=7).to_frame()
     frames = {
         "test_FD004": read_table(DATA / "test_FD004.txt").to_frame(),

@@ -62,18 +62,21 @@ def outcomes(
 ) -> pd.DataFrame:
     """Every cycle's prediction, with its `run` (an index), its `truth`, and if it is `last`.
 
-    Where the run has not `failed`, the true RUL is only known to be greater than `truth`.
+    Where the run has not `failed`, the true RUL is only known to be greater than `truth`. The
+    cycles of an earlier life, before an overhaul, are left out.
     """
     table = table_of(runs, predictor.bundle.manifest.channels)
     frame = predict_table(predictor, table, questions=Questions(threshold))
     if frame["rul"].isna().all():
         raise DataError(f"the bundle can judge none of these cycles: {frame['detail'].iloc[0]}")
-    return frame.assign(
+    frame = frame.assign(
         run=table.engines,
         truth=np.concatenate([run.rul for run in runs]),
         failed=np.array([run.failed for run in runs])[table.engines],
         last=np.diff(table.engines, append=-1) != 0,
     )
+    begun = table.cycles >= np.array([run.begins for run in runs])[table.engines]
+    return frame[begun].reset_index(drop=True)
 
 
 def count_seen(manifest: Manifest, runs: Sequence[Run]) -> int:
