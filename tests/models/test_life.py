@@ -3,7 +3,9 @@ import pytest
 
 from rulwatch_models.cycles import turbofan
 from rulwatch_models.features import summary as features
-from rulwatch_models.features.state import NEW_STATE, StateTracker
+from rulwatch_models.features.screening import standardise
+from rulwatch_models.features.state import NEW_STATE
+from rulwatch_models.features.tracker import StateTracker
 from rulwatch_replay import simulate
 
 column = turbofan.CHANNELS.names.index
@@ -21,19 +23,21 @@ def inputs(manifest, readings):
 
 
 @pytest.mark.parametrize("cycles", [1, 2, 29, 30, 31, 90])
-def test_no_feature_looks_at_a_later_cycle(lite, readings, cycles):
+def test_no_feature_looks_at_a_later_cycle(default, readings, cycles):
     other_future = np.vstack([readings[:cycles], simulate.turbofans(1, seed=4).readings[-40:]])
-    ours, theirs = (inputs(lite.bundle.manifest, each) for each in (readings, other_future))
+    ours, theirs = (inputs(default.bundle.manifest, each) for each in (readings, other_future))
     for one, other in zip(ours, theirs, strict=True):
         np.testing.assert_array_equal(one[:cycles], other[:cycles])
         assert not np.allclose(one[cycles], other[cycles])
 
 
-def test_the_window_holds_the_last_thirty_cycles(lite, readings):
-    manifest = lite.bundle.manifest
+def test_the_window_holds_the_last_thirty_cycles_each_with_its_life_summary(default, readings):
+    manifest = default.bundle.manifest
     window, summary = inputs(manifest, readings)
     assert window.shape[1:] == (30, 17)
-    assert summary.shape[1] == features.summary_size(manifest)
+    channels = standardise(manifest, readings)
+    rows = np.hstack([channels.sensors, channels.settings, summary]) @ manifest.inputs.encoder
+    np.testing.assert_allclose(window[:40, -1], rows[:40], atol=1e-4)
     np.testing.assert_array_equal(window[99], window[70:100, -1])
 
 
@@ -103,9 +107,11 @@ def test_one_wild_reading_is_flagged_and_ignored(live, readings, error):
     np.testing.assert_allclose(damaged.lower, intact.lower, atol=4)
 
 
-def test_a_jump_that_lasts_is_believed(live, readings):
+def test_a_jump_is_an_outlier_once_and_then_a_shift(live, readings):
     readings[40:60, column("Nc")] += 70
-    assert flagged(live(readings[:60]), "outlier") == [40]
+    made = live(readings[:60])
+    assert flagged(made, "outlier") == [40]
+    assert flagged(made, "shifted_sensor") == list(range(41, 60))
 
 
 def test_a_frozen_gateway_cannot_keep_an_engine_looking_healthy(live, readings):

@@ -5,21 +5,23 @@ from rulwatch_models.networks.layers import Dense
 from rulwatch_models.networks.trunks import SelfAttention
 
 
-def test_the_first_papers_network_has_its_published_size(lite):
-    network = build(lite.bundle.manifest, "bilstm_gru_attention", life_summary=False)
-    assert sum(parameter.numel() for parameter in network.parameters()) == 195_937
+def test_the_first_papers_network_has_its_published_size(default):
+    network = build(default.bundle.manifest, "bilstm_gru_attention", life_summary=False)
+    published = [p for name, p in network.named_parameters() if ".noise." not in name]
+    assert sum(parameter.numel() for parameter in published) == 195_937
 
 
-def test_the_second_papers_members_have_their_published_layers(lite):
-    members = build(lite.bundle.manifest, "bayesian_ensemble", life_summary=False).members
+def test_the_second_papers_members_have_their_published_layers(default):
+    members = build(default.bundle.manifest, "bayesian_ensemble", life_summary=False).members
+    # The second output, for the noise, is ours.
     sizes = {
         name: [(m.in_features, m.out_features) for m in member.modules() if isinstance(m, Dense)]
         for name, member in members.items()
     }
     assert sizes == {
-        "lstm": [(32, 128), (128, 32), (32, 16), (16, 1)],
-        "cnn": [(256, 512), (512, 64), (64, 16), (16, 1)],
-        "sae": [(420, 256), (256, 128), (128, 16), (16, 1)],
+        "lstm": [(32, 128), (128, 32), (32, 16), (16, 1), (16, 1)],
+        "cnn": [(256, 512), (512, 64), (64, 16), (16, 1), (16, 1)],
+        "sae": [(420, 256), (256, 128), (128, 16), (16, 1), (16, 1)],
     }
     assert [layer.hidden_size for layer in members["lstm"].trunk.layers] == [128, 64, 32, 32]
 

@@ -4,21 +4,25 @@ import numpy as np
 import pytest
 import torch
 
-from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.bundles.manifest import Provenance
 from rulwatch_replay import simulate
+from rulwatch_training.data.describe import Shape, describe
 from rulwatch_training.data.runs import runs_of
 from rulwatch_training.data.samples import Mix, sample
 from rulwatch_training.fit.bayesian import Bayesian
-from rulwatch_training.fit.loop import Fitter, TrainingError
+from rulwatch_training.fit.loop import Fitter, Lesson, TrainingError, Workshop
 from rulwatch_training.fit.stages import fit_model
 from rulwatch_training.recipes import RECIPES, Stage
 
 
 @pytest.fixture
 def fitter(tmp_path):
-    manifest, runs = load_bundle("lite").manifest, runs_of(simulate.turbofans(8, seed=0))
+    fleet, recipe = simulate.turbofans(8, seed=0), RECIPES["paper-bayesian-ensemble"]
+    runs, origin = runs_of(fleet), Provenance(recipe="", seed=0, data={})
+    manifest = describe("paper", fleet.channels, runs, Shape(), recipe, origin)
     samples = sample(manifest, runs, Mix(), 300, np.random.default_rng(0))
-    return Fitter(manifest, samples, None, tmp_path, "cpu", 0.02, lambda *_: None)
+    lesson = Lesson(samples, np.minimum(samples.rul / manifest.cap, 1))
+    return Fitter(manifest, Workshop(tmp_path, effort=0.02), lesson)
 
 
 def fit(fitter, recipe):
@@ -54,14 +58,15 @@ def test_the_best_epoch_on_the_validation_engines_is_kept(fitter):
         return (line.weight.sum() - (10 if line.training else 0.3)).square()
 
     stage = Stage(rate=0.1, batch=10_000, epochs=8, one_cycle=False)
-    replace(fitter, validation=fitter.samples, effort=1).fit(
+    workshop = replace(fitter.workshop, effort=1)
+    replace(fitter, validation=fitter.lesson, workshop=workshop).fit(
         "line", stage, line, [line.weight], loss
     )
     assert line.weight.item() == pytest.approx(0.3, abs=0.01)
 
 
 def test_a_model_that_is_not_finite_is_refused(fitter):
-    fitter.samples.window[:] = np.nan
+    fitter.lesson.samples.window[:] = np.nan
     with pytest.raises(TrainingError, match="diverged"):
         fit(fitter, "paper-gru")
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ from rulwatch_models.inference.predictor import Predictor
 from rulwatch_replay import simulate
 from rulwatch_training.data.runs import runs_of
 from rulwatch_training.evaluation.evaluate import outcomes
-from rulwatch_training.fit.loop import TrainingError
 from rulwatch_training.train import Job, train
 
 QUICK = Job("quick", "lite", effort=0.05)
@@ -23,43 +23,53 @@ def fleet():
 
 def test_an_interrupted_run_resumes_and_gives_the_bundle_of_its_seed(fleet, tmp_path):
     def interrupt(stage, done, total):
-        if stage.startswith("summary_mlp 1"):
+        if stage == "export":
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         train([("fleet", fleet)], QUICK, tmp_path / "broken", interrupt)
-    reports = []
-    resumed = train([("fleet", fleet)], QUICK, tmp_path / "broken", lambda *r: reports.append(r[0]))
-    assert reports.count("summary_mlp 0: life summary") == 1
-    assert reports.count("summary_mlp 1: life summary") > 10
-    assert resumed.label == train([("fleet", fleet)], QUICK, tmp_path / "whole").label
+    resumed, whole = [], []
+    one = train([("fleet", fleet)], QUICK, tmp_path / "broken", lambda *r: resumed.append(r[0]))
+    other = train([("fleet", fleet)], QUICK, tmp_path / "whole", lambda *r: whole.append(r[0]))
+    assert resumed.count("small networks") == 1
+    assert whole.count("small networks") > 10
+    assert one.label == other.label
 
 
-def test_the_default_recipe_gives_both_models_from_disjoint_engines(fleet, tmp_path):
+def test_the_default_recipe_gives_both_models_from_every_engine_and_adapts(fleet, tmp_path):
     running = dict.fromkeys(fleet.names[:2], "running")
     twice = [("fleet", replace(fleet, statuses=running))] * 2
-    bundle = train(twice, Job("both", effort=0.03), tmp_path)
+    bundle = train(twice, Job("both", effort=0.02), tmp_path)
     origin = bundle.manifest.provenance
     assert list(bundle.manifest.models) == ["bilstm_gru_attention", "bayesian_ensemble"]
-    assert (len(origin.fitted_on), len(origin.calibrated_on)) == (3, 9)
-    failed = {run.fingerprint(bundle.manifest) for run in runs_of(fleet) if run.name not in running}
-    assert {*origin.fitted_on, *origin.calibrated_on} == failed
-    assert bundle.manifest.calibration.confidences[-1] == 0.9
+    everyone = {run.fingerprint(bundle.manifest) for run in runs_of(fleet)}
+    assert {*origin.fitted_on} == {*origin.calibrated_on} == everyone
+    assert (len(origin.fitted_on), origin.failures) == (14, 12)
+
+    with pytest.raises(DataError, match="was fitted on engine 1"):
+        train(twice, Job("again", base=bundle), tmp_path)
 
 
-def test_a_model_that_learnt_nothing_is_refused(fleet, tmp_path):
-    # Engines that all seem to fail at one healthy moment or another, for no visible reason.
-    rng = np.random.default_rng(0)
-    ends = rng.permutation(np.linspace(3, 100, len(fleet.names)))
-    cut = fleet.take(fleet.cycles <= ends[fleet.engines])
-    noise = replace(cut, readings=rng.permutation(cut.readings), cycles=cut.cycles + 400)
-    with pytest.raises(TrainingError, match="collapsed"):
-        train([("noise", noise)], QUICK, tmp_path)
+def test_where_the_sensors_tell_nothing_a_bundle_is_no_worse_than_age(fleet, tmp_path):
+    noise = replace(fleet, readings=np.random.default_rng(0).permutation(fleet.readings))
+    scores = train([("noise", noise)], QUICK, tmp_path).manifest.provenance.validation
+    assert scores["fused"]["rmse"] <= scores["age_only"]["rmse"]
 
 
-def test_too_few_engines_is_an_error_that_says_how_many(fleet, tmp_path):
-    with pytest.raises(DataError, match=r"0\.95 needs at least 22 engines.*there are 14"):
-        train([("fleet", fleet)], replace(QUICK, confidence=0.95), tmp_path)
+def test_too_few_failures_is_an_error_that_says_how_many(fleet, tmp_path):
+    young = replace(fleet, statuses=dict.fromkeys(fleet.names[2:], "running"))
+    with pytest.raises(DataError, match="at least 3 engines that failed, and 2 of these 14 did"):
+        train([("fleet", young)], QUICK, tmp_path)
+
+
+def test_a_bundle_of_format_1_can_still_be_adapted(tmp_path):
+    base = load_bundle(Path(__file__).parents[1] / "fixtures/bundles-1/lite")
+    job = Job("mine", base=base, effort=0.3)
+    adapted = train([("mine", simulate.turbofans(25, seed=1))], job, tmp_path / "work")
+    adapted.save(tmp_path / "mine")
+    frame = outcomes(Predictor(load_bundle(tmp_path / "mine")), runs_of(simulate.turbofans(20, 2)))
+    near = frame[frame["truth"] < 100]
+    assert near["truth"].between(near["lower"], near["upper"]).mean() > 0.8
 
 
 @pytest.mark.parametrize("freeze", [False, True])

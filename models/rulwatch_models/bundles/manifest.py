@@ -65,6 +65,8 @@ class Scaling(_Record):
     high: Array
     wild_below: Array  # a reading beyond these is not believed
     wild_above: Array
+    # Several readings this far outside the range are believed only if they move as wear does.
+    room: Array | None = None
     clips: bool  # whether a believed reading outside the range seen counts as the edge of it
     jump: Array  # the largest credible move in one cycle
     stuck_after: Array  # repeats of one value that no working sensor showed

@@ -11,6 +11,7 @@ from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest, Scaling
 
 _FAR = 0.1  # of the range seen in training
+_UNUSUAL_DIRECTION = 2  # one in which the training engines had under half a sensor's variance
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ def screen(manifest: Manifest, readings: Floats) -> dict[int, Refusal]:
     tolerated = manifest.scaling.spare_sensors
     # One wild sensor is a fault of that sensor. With a second, it is as likely swapped columns.
     implausible = cycles.wild.any(axis=1) & (cycles.unseen.sum(axis=1) > min(1, tolerated))
+    implausible |= _is_unlike_wear(manifest.scaling, cycles)
     unusable = cycles.wild | np.isnan(cycles.sensors)
     refused = ~cycles.known | implausible | (unusable.sum(axis=1) > tolerated)
 
@@ -111,6 +113,24 @@ def screen(manifest: Manifest, readings: Floats) -> dict[int, Refusal]:
         )
 
     return {row: explain(row) for row in np.flatnonzero(refused).tolist()}
+
+
+def _is_unlike_wear(scaling: Scaling, cycles: Standardised) -> Bools:
+    """The cycles that lie far out, in a direction in which training engines hardly varied.
+
+    A worn engine may run on past every training engine. Two swapped columns do so too, but move
+    against each other where wear moves them together.
+    """
+    unlike = cycles.far.sum(axis=1) > 1
+    if scaling.room is None or not unlike.any():
+        return np.zeros_like(unlike)
+    condition = cycles.condition[unlike]
+    with np.errstate(over="ignore", invalid="ignore"):
+        out = np.nan_to_num(_deviations(scaling, cycles.raw[unlike], condition)).clip(-1e6, 1e6)
+    several = (np.maximum(scaling.low - out, out - scaling.high) > scaling.room).sum(axis=1) > 1
+    mahalanobis = (out[:, None] @ scaling.precision[condition] @ out[..., None])[:, 0, 0]
+    unlike[unlike] = several & (mahalanobis > _UNUSUAL_DIRECTION * (out**2).sum(axis=1))
+    return unlike
 
 
 def _deviations(scaling: Scaling, raw: Floats, condition: Ints | slice) -> Floats:

@@ -120,5 +120,6 @@ def _quantiles(scores: Scores, share: Floats, caution: float) -> Floats:
         return found
 
     knots = np.array([ends[0], ends.mean(), ends[1]])
-    below, above = np.diff(at(knots)) / np.diff(knots)  # the slope of each tail
+    slopes = np.diff(at(knots)) / np.diff(knots)
+    below, above = np.maximum(slopes, slopes.mean())  # a tail may look short by mere chance
     return np.asarray(at(inside) + np.where(wanted < inside, below, above) * (wanted - inside))

@@ -101,7 +101,7 @@ def describe(
         least_noise=0.0 if ours else 0.1,
         provenance=provenance,
     )
-    return with_limits(manifest, runs)
+    return with_limits(manifest, runs) if ours else manifest
 
 
 def _pace(steps: Ints, window: int, cap: int) -> Pace:

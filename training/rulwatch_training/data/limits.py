@@ -20,10 +20,10 @@ from rulwatch_training.data.split import FOLDS
 
 _MOST_CYCLES = 200_000
 _FALSE_ALARMS = 0.01  # the share of engines that may cross a limit
-_FEW_ENGINES = 8  # with so many, limits are doubled; with ten times as many, raised by a tenth
+_DOUBLING_ENGINES = 8  # with so many, limits are doubled; with ten times as many, raised by a tenth
 _LEAST_MISFIT = 5.0  # deviations
 _LEAST_GAIN = 4.0  # deviations
-_DUTY_ENGINES = 20  # so many must keep to one condition to make a duty of their own
+_FEWEST_ENGINES = 20  # to learn how sensors move together, in the fleet or in one duty
 _FEWEST_WITNESSES = 3  # sensors; of two that disagree, neither can be blamed
 _LEAST_EXPLAINED = 0.5  # of a sensor's drift, by the others'; otherwise it is taken as real
 
@@ -60,13 +60,13 @@ def _shift_tests(manifest: Manifest, moved: Floats, engines: Ints, home: Ints) -
     unexplained = 1 / (_precision(drift)[0].diagonal() * (drift[0] ** 2).mean(axis=0).clip(1e-12))
     # A counter that leaps alone is no fault: it is how some machines announce their failure.
     checked = (manifest.scaling.jump < NEVER) & (unexplained < 1 - _LEAST_EXPLAINED)
-    if checked.sum() < _FEWEST_WITNESSES or len(home) < 2:
+    if checked.sum() < _FEWEST_WITNESSES or len(home) < _FEWEST_ENGINES:
         return None
 
     conditions = range(len(manifest.scaling.wear))
-    kept_to = [c for c in conditions if _DUTY_ENGINES <= (home == c).sum() < len(home)]
+    kept_to = [c for c in conditions if _FEWEST_ENGINES <= (home == c).sum() < len(home)]
     others = ~np.isin(home, kept_to)
-    groups = [others | (others.sum() < _DUTY_ENGINES), *(home == c for c in kept_to)]
+    groups = [others | (others.sum() < _FEWEST_ENGINES), *(home == c for c in kept_to)]
     worst = [_worst_misfits(moved[:, group[engines]], engines[group[engines]]) for group in groups]
     # Some sensors stray further than others, as when their readings are coarsely rounded.
     usual = np.array([np.quantile(each, 0.9, axis=0) for each in worst]).clip(_LEAST_MISFIT / 2)
@@ -114,7 +114,7 @@ def _precision(moved: Floats) -> Floats:
 
 def _rare(worst: Floats) -> float:
     """A value that the next engine's worst will hardly exceed, given each of these engines'."""
-    return float(np.quantile(worst, 1 - _FALSE_ALARMS) * (1 + _FEW_ENGINES / len(worst)))
+    return float(np.quantile(worst, 1 - _FALSE_ALARMS) * (1 + _DOUBLING_ENGINES / len(worst)))
 
 
 def _starts(engines: Ints) -> Ints:

@@ -12,7 +12,8 @@ _SMALLEST_CONDITION = 30  # cycles
 _WORTH_A_SPLIT = 0.1  # the share of the sensors' variance that a setting must explain
 _FAINTEST_WEAR = 1e-3  # of the strongest indicator's variance
 _LONG_TAIL = 3  # knees from the median, which is six deviations of a normal distribution
-_ROOM_FOR_WEAR = 10.0  # times the range seen in training
+# How far outside the range seen in training a reading is believed, in such ranges.
+_ROOM, _ROOM_FOR_WEAR = 0.5, 10.0
 NEVER = 1e18
 
 
@@ -67,7 +68,7 @@ def fit_knees(sensors: Floats, conditions: list[Ints]) -> tuple[Floats, Floats]:
 
 
 def fit_scaling(recorded: Recorded, conditions: list[Ints], cap: int, *, robust: bool) -> Scaling:
-    """Describe the cycles. If not `robust`, sensors are left as linear as the papers have them."""
+    """Describe the cycles. If not `robust`, sensors are only scaled, as the papers have them."""
     settings, engines = recorded.settings, recorded.engines
     median, knee = fit_knees(recorded.sensors, conditions)
     knee = knee * robust
@@ -86,8 +87,11 @@ def fit_scaling(recorded: Recorded, conditions: list[Ints], cap: int, *, robust:
     stuck_after = np.array([max(5, 1.5 * _longest_run(column)) for column in repeated.T])
     covariance = np.array([standard[rows].T @ standard[rows] / len(rows) for rows in conditions])
     low, high = standard.min(axis=0), standard.max(axis=0)
-    room_below, room_above = (
-        (high - low) * _room(side * standard, recorded, counter, cap) for side in (-1, 1)
+    # Few engines show little of what is possible, and leave more room.
+    usual = max(_ROOM, 5 / len(np.unique(engines))) if robust else _ROOM
+    wears = np.array([_wears_upwards(side * standard, recorded, cap) for side in (-1, 1)])
+    room_below, room_above = np.where(robust & (wears | counter), _ROOM_FOR_WEAR, usual) * (
+        high - low
     )
     return Scaling(
         condition_low=np.array([settings[rows].min(axis=0) for rows in conditions]),
@@ -100,7 +104,8 @@ def fit_scaling(recorded: Recorded, conditions: list[Ints], cap: int, *, robust:
         high=high,
         wild_below=low - room_below,
         wild_above=high + room_above,
-        clips=True,
+        room=np.where(counter, NEVER, usual * (high - low)),
+        clips=robust,
         jump=np.where(counter, NEVER, 1.5 * np.quantile(moves, 0.999, axis=0)),
         stuck_after=np.where(counter, NEVER, stuck_after),
         spare_sensors=min(len(low) - 1, max(1, len(low) // 4, recorded.often_missing)),
@@ -109,17 +114,15 @@ def fit_scaling(recorded: Recorded, conditions: list[Ints], cap: int, *, robust:
     )
 
 
-def _room(standard: Floats, recorded: Recorded, counter: Bools, cap: int) -> Floats:
-    """How far above the range seen a reading is still believed, in ranges: (sensors,).
+def _wears_upwards(standard: Floats, recorded: Recorded, cap: int) -> Bools:
+    """The sensors whose highest readings come as engines fail: (sensors,).
 
-    The next engine may wear further than any before it, so there is more room on a side that
-    engines reach as they fail. Few engines show little of what is possible, and leave more too.
+    The next engine may wear further than any before it, so these are believed far beyond.
     """
     near_failure = recorded.cycles_to_failure < cap / 2
     extreme = standard >= np.quantile(standard, 0.995, axis=0)
-    wears_this_way = near_failure @ (extreme / extreme.sum(axis=0)) > 1.5 * near_failure.mean()
-    usual = max(0.5, 5 / len(np.unique(recorded.engines)))
-    return np.where(wears_this_way | counter, max(_ROOM_FOR_WEAR, usual), usual)
+    upwards: Bools = near_failure @ (extreme / extreme.sum(axis=0)) > 1.5 * near_failure.mean()
+    return upwards
 
 
 def _fit_wear(standard: Floats, conditions: list[Ints], engines: Ints, reach: int) -> Floats:
