@@ -9,14 +9,16 @@ import numpy as np
 from rulwatch_models.arrays import Bools, Floats
 from rulwatch_models.bundles.manifest import Manifest, RecoveryTest
 from rulwatch_models.features.shifts import sound_averages
-from rulwatch_models.features.state import BASELINE, FASTEST, States
+from rulwatch_models.features.state import BASELINE, FASTEST, States, spans
 
 _LEAST_PATH = 2.0  # deviations; an engine that has worn less has no direction to go back in
 
 
 def wear_path(manifest: Manifest, states: States) -> Floats:
     """The wear indicators at first, lately and now: (3, engines, indicators)."""
-    means = sound_averages(manifest, states)[:, [BASELINE, FASTEST + 2, FASTEST]]
+    lengths = spans(manifest)  # in a very short life the first few are all the same
+    lately = FASTEST + int(np.argmax(lengths >= min(4 * lengths[0], lengths[-1])))
+    means = sound_averages(manifest, states)[:, [BASELINE, lately, FASTEST]]
     return means[..., len(manifest.used.names) : -1].transpose(1, 0, 2)
 
 

@@ -19,7 +19,7 @@ from rulwatch_training.data.runs import Run
 Disturbance = Callable[[Run, Sequence[int], Generator], Run]
 
 _PACE_DEVIATION = 0.12
-_SHORTEST_STRETCHED = 40  # cycles
+SHORT_RUN = 40  # cycles
 
 
 def for_runs(fault: faults.Fault) -> Disturbance:
@@ -62,7 +62,7 @@ def stretch(run: Run, rng: Generator) -> Run:
     left alone, since dropping or repeating one of its cycles would change it too much.
     """
     last = len(run.ages) - 1
-    if last < _SHORTEST_STRETCHED:
+    if last < SHORT_RUN:
         return run
     pace = np.exp(_PACE_DEVIATION * rng.standard_normal())
     source = np.linspace(0, last, round(last * pace) + 1)
@@ -76,10 +76,8 @@ def stretch(run: Run, rng: Generator) -> Run:
 
 
 # Each disturbance's chance. A sensor is lost twice over, since several may fail in one engine.
-_MIX = (
-    ("doubled-noise", 0.2),
-    ("sensor-step", 0.25),
-    ("sensor-drift", 0.25),
+_FALSE_READINGS = (("doubled-noise", 0.2), ("sensor-step", 0.25), ("sensor-drift", 0.25))
+_LOST_READINGS = (
     ("skipped-cycles", 0.2),
     ("missing-sensor", 0.2),
     ("missing-sensor", 0.2),
@@ -87,11 +85,15 @@ _MIX = (
 )
 
 
-def damage(run: Run, sensors: Sequence[int], rng: Generator) -> Run:
-    """A random mix of disturbances, which may be none."""
-    for name, chance in _MIX:
+def damage(run: Run, manifest: Manifest, rng: Generator) -> Run:
+    """A random mix of disturbances, which may be none.
+
+    Where sensors cannot vouch for each other, a network must take every change as real, and is not
+    taught to doubt it.
+    """
+    for name, chance in (_FALSE_READINGS if manifest.shift_tests else ()) + _LOST_READINGS:
         if rng.random() < chance:
-            run = DISTURBANCES[name](run, sensors, rng)
+            run = DISTURBANCES[name](run, manifest.sensor_columns, rng)
     return run
 
 

@@ -21,8 +21,10 @@ from rulwatch_training.data.split import FOLDS
 _MOST_CYCLES = 200_000
 _FALSE_ALARMS = 0.01  # the share of engines that may cross a limit
 _DOUBLING_ENGINES = 8  # with so many, limits are doubled; with ten times as many, raised by a tenth
-_LEAST_MISFIT = 5.0  # deviations
-_LEAST_GAIN = 4.0  # deviations
+# However quiet the training engines were, no limit is under these, in deviations.
+_LEAST_MISFIT = 5.0
+_LEAST_GAIN = 4.0
+_LEAST_LIKE_NEW = 4.0
 _FEWEST_ENGINES = 20  # to learn how sensors move together, in the fleet or in one duty
 _FEWEST_WITNESSES = 3  # sensors; of two that disagree, neither can be blamed
 _LEAST_EXPLAINED = 0.5  # of a sensor's drift, by the others'; otherwise it is taken as real
@@ -101,7 +103,7 @@ def _recovery_test(path: Floats, engines: Ints, young: Bools) -> RecoveryTest:
         least_gain=0,
     )
     like_new = float(np.quantile(recovery.distance_from_new(test, now[young]), 0.99))
-    test = test.model_copy(update={"like_new": like_new})
+    test = test.model_copy(update={"like_new": max(like_new, _LEAST_LIKE_NEW)})
     worst = np.maximum.reduceat(recovery.gain(test, path), _starts(engines))
     return test.model_copy(update={"least_gain": max(_rare(worst), _LEAST_GAIN)})
 

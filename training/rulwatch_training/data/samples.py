@@ -14,6 +14,7 @@ from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.features.summary import history, summarise
 from rulwatch_models.features.tracker import StateTracker
 from rulwatch_training.data.disturbances import (
+    SHORT_RUN,
     after_overhaul,
     damage,
     join_at_any_age,
@@ -70,13 +71,15 @@ def sample(manifest: Manifest, runs: Sequence[Run], mix: Mix, most: int, rng: Ge
         return [(i, stretch(run, rng)) for i, run in each] if mix.stretched_copies else each
 
     partial = [
-        (i, cut(damage(run, sensors, rng) if rng.random() < 0.3 else run, sensors, rng))
+        (i, cut(damage(run, manifest, rng) if rng.random() < 0.3 else run, sensors, rng))
         for cut in (join_at_any_age, outage)
         for i, run in copies(mix.partial_copies)
     ]
-    damaged = [(i, damage(run, sensors, rng)) for i, run in copies(mix.damaged_copies)]
+    damaged = [(i, damage(run, manifest, rng)) for i, run in copies(mix.damaged_copies)]
     overhauled = [
-        (i, after_overhaul(run, runs[i - 1], rng)) for i, run in copies(mix.overhauled_copies)
+        (i, after_overhaul(run, runs[i - 1], rng))
+        for i, run in copies(mix.overhauled_copies)
+        if len(run.ages) > SHORT_RUN  # in a short one, a few cycles of doubt are most of its life
     ]
     whole_weight = 1 - mix.partial_weight - mix.damaged_weight - mix.overhauled_weight
     kinds = [
