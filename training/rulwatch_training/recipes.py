@@ -85,7 +85,7 @@ _LITE = Recipe(
     ),
     summary=(
         *("baseline", "change", "trend", "level", "latest", "roughness"),
-        *("conditions", "filled_in", "skipped", "age"),
+        *("disorder", "conditions", "filled_in", "skipped", "age"),
     ),
     mix=Mix(
         stretched_copies=12,
@@ -95,6 +95,8 @@ _LITE = Recipe(
         damaged_weight=0.2,
         overhauled_copies=2,
         overhauled_weight=0.1,
+        unfamiliar_copies=2,
+        unfamiliar_weight=0.04,
     ),
 )
 _IMITATE = Stage(rate=3e-3, batch=64, steps=2000, decay=0.01, largest_gradient=1)

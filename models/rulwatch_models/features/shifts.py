@@ -79,8 +79,10 @@ def _review(
     """The worst sensor makes its neighbours look bad too, so they are set aside one at a time."""
     was_aside, was_shifted = states["aside"].copy(), states["shifted"].copy()
     states["aside"][rows] = states["shifted"][rows] = states["ambiguous"][rows] = False
-    for _ in range(most):
+    for turn in range(most):
         misfit, disorder = misfits(precision, moved)
+        if turn == 0:
+            states["disorder"][rows] = disorder[[0, 3]].T
         states["noisy"][rows] = disorder[0] + disorder[1] > 2 * _NOISY
         share = (misfit / limits[:, None]).max(axis=0)
         doubtful = share > np.where(was_aside[rows], _CLEARED, _SUSPECT)

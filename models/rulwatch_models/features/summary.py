@@ -23,6 +23,8 @@ from rulwatch_models.features.state import (
     record_type,
 )
 
+_USUAL_DISORDER = 1.5
+
 
 class History(IntEnum):
     """How much of an engine's life was seen, and how well. Each kind is calibrated apart."""
@@ -71,6 +73,11 @@ class _Parts:
         weights = np.maximum(self._states["weights"][:, ROUGHNESS_SPAN, None], 1e-300)
         roughness: Floats = np.log(0.03 + self._states["roughness"] / weights)
         return roughness
+
+    def disorder(self) -> Floats:
+        """How unfamiliar the pattern of the sensors' moves is. It is 0 for most sound engines."""
+        disorder: Floats = np.log(np.maximum(self._states["disorder"] / _USUAL_DISORDER, 1))
+        return disorder
 
     def conditions(self) -> Floats:
         """The mean settings, which stand for the mix of operating conditions."""

@@ -10,9 +10,12 @@ from functools import partial
 
 import numpy as np
 from numpy.random import Generator
+from scipy import ndimage
 
 from rulwatch_models.bundles.manifest import Manifest
 from rulwatch_models.cycles import faults
+from rulwatch_models.features.screening import standardise
+from rulwatch_models.features.state import BASELINE_SHARE
 from rulwatch_training.data.runs import Run
 
 # Takes a run, the columns of the sensors that it may damage, and a source of chance.
@@ -73,6 +76,22 @@ def stretch(run: Run, rng: Generator) -> Run:
     rows = (source + shuffle).round().astype(int).clip(0, last)
     end = ages[-1] + pace * (run.end - run.ages[-1])
     return replace(run, ages=ages, readings=run.readings[rows], end=float(round(end)))
+
+
+def fail_otherwise(run: Run, manifest: Manifest, rng: Generator) -> Run:
+    """The same life, but wear moves half the sensors by other amounts, or the other way.
+
+    A fleet will meet failures that its history lacks. From these copies a network learns that
+    sensors moving in an unfamiliar pattern are no sign of health, and say little of the time left.
+    """
+    cycles = standardise(manifest, run.readings)
+    span = max(round(BASELINE_SHARE * manifest.cap / manifest.pace.step), 1)
+    smooth = ndimage.uniform_filter1d(np.nan_to_num(cycles.sensors), span, axis=0, mode="nearest")
+    drift = (smooth - smooth[:span].mean(axis=0)) * manifest.scaling.std[cycles.condition]
+    change = rng.uniform(-3, 1, drift.shape[1]) * (rng.random(drift.shape[1]) < 0.5)
+    readings = run.readings.copy()
+    readings[:, manifest.sensor_columns] += change * drift
+    return replace(run, readings=readings)
 
 
 # Each disturbance's chance. A sensor is lost twice over, since several may fail in one engine.

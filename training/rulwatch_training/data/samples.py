@@ -17,6 +17,7 @@ from rulwatch_training.data.disturbances import (
     SHORT_RUN,
     after_overhaul,
     damage,
+    fail_otherwise,
     join_at_any_age,
     outage,
     stretch,
@@ -59,6 +60,8 @@ class Mix:
     damaged_weight: float = 0.0
     overhauled_copies: int = 0  # each follows another engine's life
     overhauled_weight: float = 0.0
+    unfamiliar_copies: int = 0  # each fails in a way that no engine did
+    unfamiliar_weight: float = 0.0
 
 
 def sample(manifest: Manifest, runs: Sequence[Run], mix: Mix, most: int, rng: Generator) -> Samples:
@@ -81,13 +84,18 @@ def sample(manifest: Manifest, runs: Sequence[Run], mix: Mix, most: int, rng: Ge
         for i, run in copies(mix.overhauled_copies)
         if len(run.ages) > SHORT_RUN  # in a short one, a few cycles of doubt are most of its life
     ]
-    whole_weight = 1 - mix.partial_weight - mix.damaged_weight - mix.overhauled_weight
+    unfamiliar = [
+        (i, fail_otherwise(run, manifest, rng))
+        for i, run in copies(mix.unfamiliar_copies if manifest.shift_tests else 0)
+    ]
     kinds = [
-        (copies(mix.stretched_copies or 1), whole_weight, not mix.stretched_copies),
         (partial, mix.partial_weight, False),
         (damaged, mix.damaged_weight, False),
         (overhauled, mix.overhauled_weight, False),
+        (unfamiliar, mix.unfamiliar_weight, False),
     ]
+    whole_weight = 1 - sum(weight for kind, weight, _ in kinds if kind)
+    kinds.insert(0, (copies(mix.stretched_copies or 1), whole_weight, not mix.stretched_copies))
     parts = [
         part
         for kind, weight, real in kinds

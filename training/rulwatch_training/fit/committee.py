@@ -28,7 +28,12 @@ from rulwatch_training.fit.loop import Batch, Fitter, Lesson, Workshop
 from rulwatch_training.recipes import Regularisation, Stage
 
 _FAR = 1e3  # stands for infinity, whose gradient is not a number
-_NOISELESS_PARTS = ("age", "filled_in", "skipped")  # they are exact, and betray no engine
+_NOISELESS_PARTS = (
+    "age",
+    "filled_in",
+    "skipped",
+    "disorder",
+)  # they are exact, and betray no engine
 _BASELINE_NOISE = 0.2  # more for this part, which tells one engine from another most
 _LEAST_NEAR_FAILURE = 0.2  # of a batch
 _ROWS = 8192  # predicted at a time, which bounds memory
