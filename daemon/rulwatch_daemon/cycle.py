@@ -26,6 +26,7 @@ class Arrival(NamedTuple):
     received: float
     follows: int  # the id of the last cycle stored before it
     quarantine_id: int | None = None
+    rejections: int = -1  # how many its engine had had; -1 if it was not rejected itself
 
 
 @dataclass(slots=True)
@@ -39,6 +40,11 @@ class Cycle:
     problem: UnusableError | None = None
     held: Arrival | None = None  # set if it comes from the quarantine or the archive
     mapped: bool = False  # whether `source` is in our names, so that no column map applies
+
+    @property
+    def was_quarantined(self) -> bool:
+        """If so, it was reported when it first came."""
+        return bool(self.held and self.held.quarantine_id)
 
 
 class Reader(Protocol):
@@ -57,3 +63,10 @@ def stack(readings: Sequence[bytes], width: int) -> Floats:
 def by_name(channels: Sequence[str], readings: bytes) -> dict[str, float | None]:
     pairs = zip(channels, np.frombuffer(readings).tolist(), strict=True)
     return {channel: None if isnan(reading) else reading for channel, reading in pairs}
+
+
+def in_our_names(
+    channels: Sequence[str], number: int | None, time: str | None, readings: bytes
+) -> dict[str, Any]:
+    """The JSON of a cycle that needs no column map."""
+    return {"cycle": number, "time": time, "values": by_name(channels, readings)}

@@ -26,6 +26,10 @@ class Engine:
     consecutive_rejections: int
     recent_unusable: int
     calm_cycles: int
+    rejections: int
+    behind: bool
+    anomaly_countdown: int
+    sound_for: dict[str, int]
     alerts: dict[AlertKind, Alert] = field(default_factory=dict)  # the open ones
     state: State | None = None  # None until it is rebuilt from the stored cycles
 
@@ -48,3 +52,12 @@ class Engine:
     def age(self, cycle: int) -> int:
         """Which cycle of this life it is. The models know only ages. Cycle 0 has age 0."""
         return cycle - self.first_cycle + 1
+
+    def cycle(self, age: int) -> int:
+        """The inverse of `age`."""
+        return age + self.first_cycle - 1
+
+    def forget_troubles(self) -> None:
+        """Start the counts behind `data_quality` and `anomaly` afresh."""
+        self.consecutive_rejections = self.recent_unusable = self.anomaly_countdown = 0
+        self.behind, self.sound_for = False, {}

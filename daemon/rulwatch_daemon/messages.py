@@ -14,8 +14,9 @@ from pydantic import (
 
 from rulwatch_models.low_rul import Severity
 
-AlertKind = Literal["low_rul", "data_quality", "silent"]
+AlertKind = Literal["low_rul", "data_quality", "anomaly", "silent"]
 AlertState = Literal["raised", "acknowledged", "cleared"]
+SensorFault = Literal["missing", "wild", "stuck", "shifted"]
 Ordinal = Annotated[int, Field(ge=1, lt=2**31)]
 CycleNumber = Annotated[int, Field(ge=0, lt=2**31)]
 # Beyond this a reading overflows the networks' float32, and no instrument gives one.
@@ -66,6 +67,9 @@ class Prediction(Message):
     rul: float
     lower: float
     upper: float
+    risk: float | None = None
+    """The probability of failure within `threshold` cycles. Both are null if 0.1.0 made this."""
+    threshold: float | None = None
     time: AwareDatetime | None
     """The cycle's own time, if it gave one."""
     issued: AwareDatetime
@@ -77,6 +81,8 @@ class Prediction(Message):
     models: dict[str, Interval]
     revised: bool = False
     """Whether this replaces an earlier prediction for the same cycle."""
+    outdated: bool = False
+    """Whether newer cycles have come that could not be predicted. The engine may be far worse."""
 
 
 class Evidence(Message):
@@ -104,6 +110,12 @@ class Alert(Message):
     cycle: int | None
     detail: str
     """What changed, in a sentence."""
+    reason: str | None = None
+    """Why cycles are unusable, in `data_quality` and `anomaly`, or else `recovered`."""
+    sensors: dict[str, SensorFault] = {}
+    """The faulty sensors, in `data_quality`."""
+    remedy: str | None = None
+    """The command that records the overhaul of a `recovered` engine."""
     rul: float | None = None
     lower: float | None = None
     threshold: float | None = None

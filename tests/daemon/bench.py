@@ -51,6 +51,11 @@ def changed(cycle: dict, **readings) -> dict:
     return cycle | {"settings": row[:3], "sensors": row[3:]}
 
 
+def implausible(cycle: dict) -> dict:
+    """With readings that no bundle can judge."""
+    return changed(cycle, T50=20.0, T24=9e3, Ps30=0.0)
+
+
 def shifted(cycles: list[dict], by: int) -> list[dict]:
     return [cycle | {"cycle": cycle["cycle"] + by} for cycle in cycles]
 
@@ -134,9 +139,9 @@ class Bench:
     def history(self, kind: str, engine: str = "north/17") -> list:
         return [entry for entry in history(self.store, *engine.split("/")) if entry.kind == kind]
 
-    def offline(self, cycles: list[dict]):
+    def offline(self, cycles: list[dict], last: bool = False):
         """What `rulwatch predict` gives for these cycles."""
-        return predict_table(self.policy.predictor, as_table(cycles))
+        return predict_table(self.policy.predictor, as_table(cycles), last=last)
 
     def assert_follows(self, cycles: list[dict], engine: str = "north/17", offset: int = 0) -> None:
         """The retained prediction is that of exactly this history."""

@@ -1,10 +1,10 @@
-"""The life cycle of the three kinds of alert."""
+"""The life cycle of alerts."""
 
 import pytest
 
 from rulwatch_daemon.core.monitor import DAY
 from rulwatch_daemon.messages import Alert
-from tests.daemon.bench import changed, life, message, shifted
+from tests.daemon.bench import implausible, life, message, shifted
 
 RAISED, CRITICAL = ("raised", "warning"), ("raised", "critical")
 
@@ -152,11 +152,13 @@ def test_garbled_numbers_that_bear_each_other_out_do_not_hide_a_failure(bench):
     cycles = life()
     bench.send(cycles[:40], *shifted(cycles[40:46], 60_000), *cycles[46:52])
     assert "far below cycle 60041" in bench.retained("alert/data_quality")["detail"]
+    assert bench.retained()["outdated"]
     bench.send(cycles[52:])
     assert bench.changes() == [CRITICAL]
     for number in range(60_041, 60_047):
         bench.obey("amend", cycle=number, void=True)
     bench.assert_follows(cycles[:40] + cycles[46:])
+    assert not bench.retained()["outdated"]
 
 
 @pytest.mark.parametrize(("overhaul", "field"), [({"at_cycle": 2100}, {}), ({}, {"life": 1})])
@@ -169,17 +171,9 @@ def test_cycles_that_keep_going_to_an_ended_life_raise_data_quality(bench, overh
 
 
 def test_an_engine_that_never_sent_a_good_cycle_raises_data_quality(bench):
-    bench.send(*(changed(cycle, T50=20.0, T24=9e3, Ps30=0.0) for cycle in life()[:3]))
+    bench.send(*(implausible(cycle) for cycle in life()[:3]))
     assert bench.changes("data_quality") == [CRITICAL]
     assert len(bench.history("held")) == 3
-
-
-def test_a_stuck_sensor_raises_data_quality_until_it_moves(bench):
-    cycles = life()[:61]
-    bench.send(*cycles[:10], *(changed(cycle, T50=1403.0) for cycle in cycles[10:60]))
-    assert bench.changes("data_quality") == [RAISED]
-    bench.send(cycles[60])
-    assert bench.changes("data_quality") == [RAISED, ("cleared", "warning")]
 
 
 def test_silence_does_not_count_the_daemons_own_downtime_or_repeats(bench):

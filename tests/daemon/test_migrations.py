@@ -12,6 +12,7 @@ import pytest
 from rulwatch_daemon.admin.doctor import check_store
 from rulwatch_daemon.admin.upkeep import restore
 from rulwatch_daemon.errors import StoreError
+from rulwatch_daemon.messages import Prediction
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import FILE_NAME, open_store, read_store
 from rulwatch_daemon.store.database import Store
@@ -68,6 +69,14 @@ def test_a_migrated_store_has_the_tables_of_a_new_one(state, tmp_path):
 
     assert layout(state) == layout(tmp_path / "new")
     assert not list((tmp_path / "new").glob("*backup*"))
+
+
+def test_a_prediction_that_rejections_had_outdated_says_so_after_migrating(bench, state):
+    with closing(sqlite3.connect(state / FILE_NAME)) as connection, connection:
+        connection.execute("UPDATE engines SET strikes = 110 WHERE name = 'quiet'")
+    bench.restart(state=state)
+    bench.deliver([])
+    assert Prediction.model_validate(bench.retained(engine="north/quiet")).outdated
 
 
 def test_a_kill_at_any_statement_leaves_the_old_store_and_the_next_start_migrates(state, tmp_path):

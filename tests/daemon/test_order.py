@@ -66,7 +66,7 @@ def test_reaching_a_wild_number_does_not_make_its_readings_true(bench):
     cycles = life()[:125]
     bench.send(cycles[0], cycles[1] | {"cycle": 120}, *cycles[1:])
     bench.assert_follows(cycles)
-    assert [p["cycle"] for p in bench.on("prediction")] == list(range(1, 126))
+    assert [p["cycle"] for p in bench.on("prediction") if not p["outdated"]] == [*range(1, 126)]
 
 
 def test_an_engine_that_joins_near_failure_alerts_within_a_few_cycles(bench):

@@ -30,6 +30,7 @@ def test_the_daemon_gives_every_prediction_that_predict_gives(
     pd.testing.assert_frame_equal(
         received.drop(columns="capped"), expected.drop(columns="capped"), atol=0.05, rtol=0
     )
+    assert (received["risk"] - expected["risk"]).abs().max(skipna=False) < 0.01
 
     low = set(received.loc[received["lower"] < 30, "engine"].astype(str))
     subscriber = ["mosquitto_sub", "-h", broker.host, "-p", str(broker.port), "-C", str(len(low))]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from rulwatch_daemon.errors import BrokerError
-from rulwatch_daemon.messages import Prediction, Status
+from rulwatch_daemon.messages import Status
 from rulwatch_models.cycles import turbofan
 from rulwatch_models.errors import RulwatchError
 from rulwatch_models.metrics import rmse
@@ -50,8 +50,6 @@ def test_a_replay_gets_what_predict_gives(replay, invoke, fleet, tmp_path):
     summary = replay(fleet.file, "--check", "--output", tmp_path / "got.csv")
     assert summary["predicted"] == summary["cycles"] == len(fleet.table)
     expected = pd.read_csv(io.StringIO(invoke("predict", fleet.file, "--bundle", "lite").stdout))
-    if "risk" not in Prediction.model_fields:
-        expected["risk"] = float("nan")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "got.csv"), expected, atol=0.05, rtol=0)
 
 

@@ -62,11 +62,21 @@ def test_a_stuck_sensor_still_spikes():
     assert wild.any(axis=1).mean() == pytest.approx(0.1, abs=0.03)
 
 
+def last_readings(table):
+    rows = np.flatnonzero(table.cycles == table.last_cycles()[table.engines])
+    return table.readings[rows[np.argsort(table.engines[rows])]]
+
+
 @pytest.mark.parametrize("name", FAULTS)
 def test_every_named_fault_damages_what_is_sent_and_keeps_each_last_cycle(name):
     sent = schedule(FLEET, Faults(disturb=name))
-    assert not np.array_equal(sent.readings, CALM.readings)
-    assert (sent.last_cycles() == FLEET.last_cycles()).all()
+    assert not sent.to_frame().equals(CALM.to_frame())
+    # Some faults renumber the cycles, and none of those touches a reading.
+    if name in ("counter-offset", "overhaul"):
+        assert (sent.last_cycles() > FLEET.last_cycles()).all()
+        assert np.array_equal(last_readings(sent), last_readings(FLEET))
+    else:
+        assert (sent.last_cycles() == FLEET.last_cycles()).all()
     assert np.array_equal(schedule(FLEET).readings, CALM.readings), "the source was changed"
 
 

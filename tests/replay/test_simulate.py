@@ -23,6 +23,7 @@ def test_a_bundle_trained_on_nasas_engines_accepts_these_and_warns_before_they_f
     predictions = predict_table(Predictor(bundle), fleet)
     assert predictions["rul"].notna().all()
     assert predictions["flags"].str.contains("outlier|stuck").mean() < 0.01
+    assert not predictions["flags"].str.contains("shifted_sensor|recovered").any()
     low = predictions[predictions["lower"] < bundle.manifest.threshold]
     warned = low.groupby("engine")["cycle"].min()[list(fleet.names)]
     assert (fleet.last_cycles() - warned).between(15, 70).all()

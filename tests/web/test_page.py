@@ -7,6 +7,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 from tests.broker import wait_until
+from tests.daemon.bench import implausible
 from tests.web.fleet import FORMULA, MARKUP, life
 
 NAMES = "#engines td:first-child"
@@ -83,6 +84,24 @@ def test_search_filters_and_export_go_together(browser, daemon):
     wait_for_engines(browser, ["garbled"])
     browser.find_element(By.ID, "search").send_keys("zz")
     wait_for(browser, "#engines", "No engines match")
+
+
+def test_an_outdated_prediction_never_looks_like_a_healthy_one(browser, start):
+    daemon = start()
+    daemon.send("north/ageing", life()[:-60])
+    daemon.send("north/unseen", life(1)[:40])
+    daemon.client.publish("rul/north/unseen/cycle", [*map(implausible, life(1)[40:43])])
+    daemon.client.wait_for("rul/north/unseen/prediction", outdated=True)
+    daemon.client.wait_for("rul/north/unseen/alert/anomaly")
+    visit(browser, daemon.url)
+    wait_for_engines(browser, ["unseen", "ageing"])
+    assert texts(browser, "#engines td strong.blind") == ["Outdated"]
+    assert texts(browser, "#engines .badge.critical") == ["Anomaly", "Data quality"]
+    assert len(browser.find_elements(By.CSS_SELECTOR, "#engines .bar")) == 1
+    browser.find_element(By.LINK_TEXT, "unseen").click()
+    wait_for(browser, "#engine-view .outdated", "These figures are for cycle 40")
+    assert texts(browser, "#engine-view .tile strong")[:2] == ["Outdated", "Outdated"]
+    assert browser.get_log("browser") == []
 
 
 def test_names_and_notes_stay_text(browser, daemon):

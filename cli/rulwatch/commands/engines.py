@@ -57,7 +57,7 @@ def sent_to_daemon(declaration: Callable[..., None]) -> None:
 def ack(
     engine: EngineArgument,
     kind: Annotated[
-        Literal["low_rul", "data_quality", "silent"], typer.Option(help="Which alert.")
+        Literal["low_rul", "data_quality", "anomaly", "silent"], typer.Option(help="Which alert.")
     ] = "low_rul",
     revision: Annotated[
         int | None, typer.Option(metavar="N", help="The one you saw, if not the broker's newest.")

@@ -16,7 +16,9 @@ def status(
     search: Annotated[str, typer.Option(metavar="TEXT", help="Only names that hold this.")] = "",
     show: Annotated[
         Literal["all", "critical", "warning", "blind"],
-        typer.Option(help="Only engines with such an alert. Blind is silent or data_quality."),
+        typer.Option(
+            help="Only engines with such an alert. Blind is any but low_rul, or outdated."
+        ),
     ] = "all",
     limit: Annotated[
         int | None,

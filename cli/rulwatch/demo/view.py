@@ -65,6 +65,8 @@ def _table(ledger: Ledger) -> Table:
     for one in predictions[:ROWS]:
         interval = f"{one['lower']:.0f} to {one['upper']:.0f}{'+' * one['capped']}"
         cells = (one["engine"], str(one["cycle"]), f"{one['rul']:.0f}", interval, _bar(one, scale))
+        if one.get("outdated"):
+            cells = (*cells[:4], "outdated")
         table.add_row(*map(Text, cells), style=colours.get(one["engine"]))
     return table
 

@@ -34,6 +34,7 @@ class Entry:
                 return f"still in quarantine: {it['reason']}"
             case "prediction":
                 notes = ", ".join([it["bundle"], *it["flags"], *["revised"] * it["revised"]])
+                notes += ", outdated" * it.get("outdated", False)
                 upper = f"{it['upper']:g}{' or more' * it['capped']}"
                 return f"RUL {it['rul']:g}, from {it['lower']:g} to {upper} ({notes})"
             case "rejection":

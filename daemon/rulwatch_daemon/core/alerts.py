@@ -1,27 +1,14 @@
-"""The life cycle of alerts: raised, escalated, acknowledged, cleared."""
+"""The life cycle of alerts: raised, escalated, acknowledged, cleared. Also that of `low_rul`."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
+from rulwatch_daemon.core.finding import Finding, overhaul_command
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.engine import Engine
-from rulwatch_daemon.messages import Alert, AlertKind, Prediction
+from rulwatch_daemon.messages import Alert, AlertKind
 from rulwatch_daemon.store.journal import Journal
 from rulwatch_models.low_rul import CLEAR_CYCLES, LowRul, Severity
-
-CRITICAL_REJECTIONS = 3  # so many cycles rejected in a row make `data_quality` critical
-RECENT = 10  # if half of so many cycles were unusable, `data_quality` warns
-
-# A cycle is the next of its life, or comes after later ones, or is the newest predicted again.
-Role = Literal["next", "late", "revised"]
-
-
-class Finding(NamedTuple):
-    """A prediction for the rules to judge."""
-
-    prediction: Prediction
-    role: Role
-    evidence: Callable[[], Sequence[tuple[str, float]]]  # lazy, since few predictions need it
 
 
 class Alerts:
@@ -30,36 +17,6 @@ class Alerts:
     def __init__(self, journal: Journal, policy: Policy) -> None:
         self._journal = journal
         self._policy = policy
-
-    def judge(self, engine: Engine, findings: Sequence[Finding]) -> None:
-        """Apply the rules to the predictions that came of one message.
-
-        Only what still holds after the last of them is raised. If an array of an engine's past
-        dips below the threshold and recovers, nobody is alerted.
-        """
-        self._judge_low_rul(engine, findings)
-        if findings[-1].role != "late":
-            self._judge_data_quality(engine, findings[-1].prediction)
-
-    def count_good_cycles(self, engine: Engine, count: int) -> None:
-        engine.consecutive_rejections = 0
-        engine.recent_unusable = (engine.recent_unusable << min(count, RECENT)) % 2**RECENT
-
-    def count_unusable(self, engine: Engine, detail: str) -> None:
-        """Note a cycle that did not update the engine's prediction, and warn if many do not."""
-        engine.recent_unusable = (engine.recent_unusable << 1 | 1) % 2**RECENT
-        if engine.recent_unusable.bit_count() >= RECENT / 2:
-            self.raise_(engine, "data_quality", "warning", detail)
-
-    def count_rejection(self, engine: Engine, detail: str) -> bool:
-        """Note a cycle that gave no prediction. Return whether `data_quality` is now critical."""
-        engine.consecutive_rejections += 1
-        if engine.watched and engine.consecutive_rejections < CRITICAL_REJECTIONS:
-            self.count_unusable(engine, detail)
-            return False
-        engine.recent_unusable = 0  # so that the next good cycle ends the alert altogether
-        self.raise_(engine, "data_quality", "critical", detail)
-        return True
 
     def raise_(
         self, engine: Engine, kind: AlertKind, severity: Severity, detail: str, **fields: Any
@@ -77,7 +34,7 @@ class Alerts:
 
     def clear(self, engine: Engine, kind: AlertKind, detail: str, **fields: Any) -> None:
         if open_ := engine.alerts.get(kind):
-            self.change(engine, open_, detail, state="cleared", **fields)
+            self.change(engine, open_, detail, state="cleared", remedy=None, **fields)
 
     def clear_all(self, engine: Engine, detail: str, **fields: Any) -> None:
         for kind in list(engine.alerts):
@@ -102,8 +59,11 @@ class Alerts:
             engine.alerts[alert.kind] = alert
         self._journal.alert(engine, alert)
 
-    def _judge_low_rul(self, engine: Engine, findings: Sequence[Finding]) -> None:
-        """Step the rule through the findings, and record only where that leaves the engine."""
+    def judge_low_rul(self, engine: Engine, findings: Sequence[Finding]) -> None:
+        """Step the rule through the findings, and record only where that leaves the engine.
+
+        If an array of an engine's past dips below the threshold and recovers, nobody is alerted.
+        """
         rule = self._policy.rule(engine.fleet)
         open_ = engine.alerts.get("low_rul")
         standing = LowRul(open_.severity if open_ else None, engine.calm_cycles)
@@ -116,7 +76,7 @@ class Alerts:
             if open_ and not after.severity:
                 if self._is_unseen_from_old_policy(open_, rule.threshold):
                     continue
-                detail = f"the lower bound stayed well above the threshold {CLEAR_CYCLES} cycles"
+                detail = _why_calm(engine, open_, finding)
                 self.clear(engine, "low_rul", detail, **_figures(finding, rule.threshold))
                 open_ = None
             if not standing.severity:
@@ -139,22 +99,20 @@ class Alerts:
             alert.state == "raised" and (alert.bundle, alert.confidence, alert.threshold) != today
         )
 
-    def _judge_data_quality(self, engine: Engine, newest: Prediction) -> None:
-        open_ = engine.alerts.get("data_quality")
-        stuck = "stuck_sensor" in newest.flags
-        sound = not (stuck or engine.recent_unusable)
-        rejecting = engine.consecutive_rejections >= CRITICAL_REJECTIONS
-        if open_ and not rejecting and (open_.severity == "critical" or sound):
-            self.clear(engine, "data_quality", "cycles are usable again", cycle=newest.cycle)
-        if stuck:
-            detail = "a sensor keeps repeating one reading, so predictions may be off"
-            self.raise_(
-                engine, "data_quality", "warning", detail, cycle=newest.cycle, onset=newest.cycle
-            )
+
+def _why_calm(engine: Engine, alert: Alert, finding: Finding) -> str:
+    """Wear does not go away by itself, so a recovery that ends the alert is pointed out."""
+    cycle = finding.recovered_at
+    if cycle is None or cycle < (alert.cycle or 0):
+        return f"the lower bound stayed well above the threshold {CLEAR_CYCLES} cycles"
+    return (
+        f"it reads like new since cycle {cycle}, but no overhaul is on record. If there was one, "
+        f"run `{overhaul_command(engine, cycle)}`; if not, it may still be about to fail"
+    )
 
 
 def _figures(finding: Finding, threshold: float) -> dict[str, Any]:
-    prediction, _, evidence = finding
+    prediction, evidence = finding.prediction, finding.evidence
     return prediction.model_dump(include={"cycle", "rul", "lower", "confidence", "bundle"}) | {
         "threshold": threshold,
         "evidence": [{"sensor": sensor, "drift": drift} for sensor, drift in evidence()],

@@ -6,6 +6,7 @@ from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.decision import screen
 from rulwatch_daemon.core.intake import retake
 from rulwatch_daemon.core.lives import move, overhaul, retire
+from rulwatch_daemon.core.troubles import Streak
 from rulwatch_daemon.cycle import Cycle, by_name
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.errors import CommandError
@@ -119,6 +120,8 @@ def _amend(context: Context, engine: Engine, amend: Amend) -> str:
     if correction:
         archive.add(engine.id, life, correction, now)
     if life == engine.life:
+        if amend.cycle == engine.newest and amend.void and not engine.consecutive_rejections:
+            engine.behind = False  # it was behind true cycles that lay far below this false one
         context.forecaster.revise(engine)
     return f"{'voided' if amend.void else 'corrected'} cycle {amend.cycle} of life {life}"
 
@@ -140,7 +143,7 @@ def _corrected(context: Context, readings: bytes, time: str | None, amend: Amend
 def _reprocess(context: Context, engine: Engine, command: Reprocess) -> str:
     quarantine = context.quarantine
     released = quarantine.release_all(engine)
-    taken = retake(context, engine, released, trust=command.trust)
+    taken = retake(context, engine, released, Streak.of(engine), trust=command.trust)
     left = [held.id for held in quarantine.held(engine)]
     if command.discard:
         quarantine.remove(left)

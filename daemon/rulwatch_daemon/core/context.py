@@ -15,7 +15,7 @@ class Context:
     def __init__(self, store: Store, policy: Policy, reader: Reader) -> None:
         self.store, self.policy, self.reader = store, policy, reader
         self.archive = Archive(store, policy.manifest.channels.names)
-        self.quarantine = Quarantine(store, reader)
+        self.quarantine = Quarantine(store, reader, policy.manifest.channels.names)
         self.journal = Journal(store)
         self.alerts = Alerts(self.journal, policy)
         self.forecaster = Forecaster(policy, self.archive, self.journal, self.alerts)

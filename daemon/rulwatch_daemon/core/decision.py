@@ -5,6 +5,7 @@ This finds each cycle's life. Within a life, the rules are those of `admit`, whi
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.policy import Policy
@@ -17,6 +18,7 @@ from rulwatch_models.cycles.admission import ANY_AGE, CONFLICT, WILD, LifeSoFar,
 @dataclass(slots=True)
 class Decision:
     life: int  # the engine's current life, once this is carried out
+    cycles: list[Cycle]  # all that were decided on, as they came
     accepted: dict[int, Cycle] = field(default_factory=dict)  # into that life, by number
     stragglers: dict[int, dict[int, Cycle]] = field(default_factory=dict)  # by number, then life
     refused: list[tuple[Cycle, UnusableError]] = field(default_factory=list)
@@ -26,13 +28,28 @@ class Decision:
     released: list[int] = field(default_factory=list)  # the ids that leave the quarantine
     far_below: int | None = None  # a stored cycle that lies a long gap above the accepted ones
 
+    def up_to_last_accepted(self) -> list[Cycle]:
+        """The cycles in order of number, up to the highest that was accepted.
+
+        One whose number cannot be read keeps its place behind the cycle that came before it.
+        """
+        if not self.accepted:
+            return []
+        number, places = -1, {}
+        for cycle in self.cycles:
+            places[id(cycle)] = number = number if cycle.number is None else cycle.number
+        ordered = sorted(self.cycles, key=lambda cycle: places[id(cycle)])
+        last = self.accepted[max(self.accepted)]
+        return [*takewhile(lambda cycle: cycle is not last, ordered), last]
+
     def is_routine(self, engine: Engine) -> bool:
         """Whether it can be carried out while earlier predictions for the engine still wait.
 
         Those are judged by the engine's counts of bad cycles, so the counts must not change first.
         """
         unusual = self.refused or self.stragglers or self.outvotes_first or self.far_below
-        return not (unusual or engine.consecutive_rejections or engine.recent_unusable)
+        troubled = engine.consecutive_rejections or engine.recent_unusable or engine.behind
+        return not (unusual or troubled or engine.anomaly_countdown)
 
 
 def screen(policy: Policy, cycles: Sequence[Cycle]) -> None:
@@ -73,7 +90,7 @@ def _admit(
     believed: range | None,
 ) -> Decision:
     """Find each cycle's life, and ask `admit` about those that are new to the current one."""
-    decision, manifest = Decision(engine.life), context.policy.manifest
+    decision, manifest = Decision(engine.life, cycles), context.policy.manifest
     offered: list[tuple[int, Cycle]] = []
     first_offers: dict[int, bytes] = {}  # their readings, by number
     for cycle in cycles:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rulwatch_daemon import metrics
-from rulwatch_daemon.core.alerts import Alerts, Finding, Role
+from rulwatch_daemon.core import anomaly, data_quality
+from rulwatch_daemon.core.alerts import Alerts
+from rulwatch_daemon.core.finding import Finding, Role
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.cycle import Cycle, stack
 from rulwatch_daemon.engine import Engine
@@ -143,7 +145,8 @@ class Forecaster:
             self.catch_up(engine)
             engine.state = None
             detail = f"{self._policy.label} cannot judge the newest cycle: {refusal.detail}"
-            self._alerts.raise_(engine, "data_quality", "critical", detail)
+            self._alerts.raise_(engine, "data_quality", "critical", detail, reason=refusal.reason)
+            self._journal.outdate_prediction(engine)
         else:
             newest = life[-1]
             requests.setdefault(newest.number, Request(newest.number, newest.time, "revised"))
@@ -171,14 +174,21 @@ class Forecaster:
             "confidence": self._policy.settings.confidence,
             "bundle": self._policy.label,
         }
-        columns = (results.rul, results.lower, results.upper, results.capped)
+        thresholds = [
+            self._policy.rule(engine.fleet).threshold
+            for engine, requests in waiting.messages
+            for _ in requests
+        ]
+        risks, recovered = results.risk(np.array(thresholds)), results.recovered_age.tolist()
+        faulty = np.count_nonzero(results.faults, axis=1).tolist()
+        columns = (results.rul, results.lower, results.upper, risks, results.capped)
         fused = zip(*(column.tolist() for column in columns), results.flags, strict=True)
         models = {name: bounds.tolist() for name, bounds in results.models.items()}
         drifts = results.drift.astype(np.float32)
         rows = enumerate(fused)
         for engine, requests in waiting.messages:
             findings: list[Finding] = []
-            for request, (row, (rul, lower, upper, capped, flags)) in zip(
+            for request, (row, (rul, lower, upper, risk, capped, flags)) in zip(
                 requests, rows, strict=False
             ):
                 prediction = Prediction(
@@ -191,6 +201,9 @@ class Forecaster:
                     rul=rul,
                     lower=lower,
                     upper=upper,
+                    risk=risk,
+                    threshold=thresholds[row],
+                    outdated=engine.behind and request.role != "late",
                     capped=capped,
                     flags=flags,
                     models={name: _interval(*bounds[row]) for name, bounds in models.items()},
@@ -199,11 +212,21 @@ class Forecaster:
                 drift = None if request.role == "late" else drifts[row].tobytes()
                 self._journal.prediction(engine, prediction, drift)
                 if not request.outlived:
-                    findings.append(
-                        Finding(prediction, request.role, partial(results.evidence, row))
-                    )
+                    evidence = partial(results.evidence, row)
+                    faults = results.faulty_sensors(row) if faulty[row] else {}
+                    since = engine.cycle(recovered[row]) if recovered[row] else None
+                    findings.append(Finding(prediction, request.role, evidence, faults, since))
             if findings:
-                self._alerts.judge(engine, findings)
+                self._judge(engine, findings)
+
+    def _judge(self, engine: Engine, findings: list[Finding]) -> None:
+        """Apply the rules to one message's predictions. Only what holds at the end is raised."""
+        reaches_newest = findings[-1].role != "late"
+        if reaches_newest:  # first, since a recovery explains why `low_rul` clears
+            anomaly.judge(self._alerts, self._policy, engine, findings[-1])
+        self._alerts.judge_low_rul(engine, findings)
+        if reaches_newest:
+            data_quality.judge(self._alerts, self._policy, engine, findings)
 
 
 def _interval(rul: float, lower: float, upper: float) -> dict[str, float]:

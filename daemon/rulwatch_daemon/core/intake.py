@@ -4,6 +4,7 @@ import shlex
 from functools import partial
 
 from rulwatch_daemon import metrics
+from rulwatch_daemon.core import troubles
 from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.decision import Decision, decide, screen
 from rulwatch_daemon.cycle import Cycle, UnusableError
@@ -48,15 +49,23 @@ def carry_out(context: Context, engine: Engine, decision: Decision, *, defer: bo
             f"its cycles belong to a life that has ended, and are not predicted: "
             f"it is in life {engine.life}, which began at cycle {engine.first_cycle}"
         )
-        _count_rejection(context, engine, detail)
+        troubles.count_rejection(context, engine, UnusableError(troubles.ENDED_LIFE, detail))
     if decision.refused:
         _refuse(context, engine, decision)
 
 
-def retake(context: Context, engine: Engine, cycles: list[Cycle], *, trust: bool = False) -> int:
+def retake(
+    context: Context,
+    engine: Engine,
+    cycles: list[Cycle],
+    streak: troubles.Streak,
+    *,
+    trust: bool = False,
+) -> int:
     """Take cycles that have left the quarantine, and count those accepted. The rest go back."""
     screen(context.policy, cycles)
     carry_out(context, engine, decision := decide(context, engine, cycles, trust=trust))
+    troubles.resume(context, engine, streak, decision)
     return len(decision.accepted)
 
 
@@ -72,47 +81,33 @@ def _hold_first_cycle(context: Context, engine: Engine) -> None:
 
 def _accept(context: Context, engine: Engine, decision: Decision, *, defer: bool) -> None:
     cycles, previous = decision.accepted, engine.newest
-    _mark_heard(context, engine)
-    context.alerts.count_good_cycles(engine, 0 if decision.far_below else len(cycles))
-    if decision.far_below:
-        context.alerts.count_unusable(
-            engine,
-            f"its cycles arrive far below cycle {decision.far_below}, so its prediction may be out "
-            "of date; if the numbers from there on are wrong, void them with `rulwatch amend`",
-        )
+    troubles.mark_heard(context, engine)
+    overtaken = troubles.count_accepted(context, engine, decision)
     for cycle in cycles.values():
         context.archive.add(engine.id, engine.life, cycle, context.journal.now)
     engine.earliest = min(cycles) if engine.earliest is None else min(engine.earliest, *cycles)
     engine.newest = max(previous or 0, *cycles)
     context.forecaster.predict_new(engine, cycles, previous, defer=defer)
+    if overtaken:  # only now, since the predictions end an earlier, critical alert
+        troubles.warn_if_many(context, engine, overtaken)
     context.store.after_commit(partial(metrics.CYCLES.inc, len(cycles)))
 
 
 def _refuse(context: Context, engine: Engine, decision: Decision) -> None:
     """Hold and report what was refused. A cycle that was held before goes back unreported."""
     quarantine, now = context.quarantine, context.journal.now
-    reported, last_good = 0, max(decision.accepted, default=0)
+    reported, overtaken = 0, {id(cycle) for cycle in decision.up_to_last_accepted()}
     for cycle, problem in decision.refused:
-        if cycle.held:
+        if cycle.was_quarantined:
             quarantine.hold(engine, cycle, problem.reason, now)
-        elif problem.keep and quarantine.contains(engine, cycle, problem.reason):
+        elif not cycle.held and problem.keep and quarantine.contains(engine, cycle, problem.reason):
             context.store.after_commit(metrics.REPEATS.inc)
         else:
             held = problem.keep and quarantine.hold(engine, cycle, problem.reason, now)
             _report(context, engine, cycle, problem, held=held, publish=reported < MAX_REPORTED)
             reported += 1
-            # Within an array, a bad cycle does not count against the engine if good ones follow.
-            if cycle.number is None or cycle.number >= last_good:
-                detail = f"its cycles are being rejected ({problem.reason}): {problem.detail}"
-                _count_rejection(context, engine, detail)
-
-
-def _count_rejection(context: Context, engine: Engine, detail: str) -> None:
-    engine.heard = context.journal.now
-    # A gateway that sends one garbled message a week has told us nothing, so `silent` must still
-    # come. Rejected input counts as a report only once `data_quality` is alerting in its place.
-    if context.alerts.count_rejection(engine, detail) or engine.status == "parked":
-        _mark_heard(context, engine)
+            if id(cycle) not in overtaken:  # the others were counted with the accepted ones
+                troubles.count_rejection(context, engine, problem, cycle.number)
 
 
 def _report(
@@ -136,11 +131,3 @@ def _report(
     journal.rejection(engine.fleet, engine.name, rejection, publish=publish)
     if publish and engine.consecutive_rejections < MAX_REPORTED:
         journal.add_to_history(engine, "rejection", rejection.model_dump_json())
-
-
-def _mark_heard(context: Context, engine: Engine) -> None:
-    """The engine has reported, so its time towards `silent` starts again."""
-    engine.heard, engine.heard_online = context.journal.now, context.journal.online_seconds
-    if engine.status == "parked":
-        engine.status = "running"
-    context.alerts.clear(engine, "silent", "the engine has reported again")

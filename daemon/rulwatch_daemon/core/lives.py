@@ -1,15 +1,17 @@
 """The commands that end, begin or rename a life: `overhaul`, `retire` and `move`."""
 
+from typing import Any
+
+from rulwatch_daemon.core import anomaly
 from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.intake import retake
+from rulwatch_daemon.core.restarts import since_restart
+from rulwatch_daemon.core.troubles import Streak
 from rulwatch_daemon.cycle import Cycle
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.errors import CommandError
 from rulwatch_daemon.messages import Move, Overhaul, Retire
 from rulwatch_daemon.names import REPLAY_PREFIX, split_engine
-from rulwatch_daemon.store.archive import Stored
-from rulwatch_daemon.store.quarantine import Held
-from rulwatch_models.cycles.admission import CONFLICT, WITNESSES
 
 
 def overhaul(context: Context, engine: Engine, command: Overhaul) -> str:
@@ -19,18 +21,24 @@ def overhaul(context: Context, engine: Engine, command: Overhaul) -> str:
     if command.at_cycle > engine.first_cycle:  # the counter runs on
         stored, adopted = [row for row in life if row.number >= command.at_cycle], held
     else:
-        stored, adopted = [], _since_restart(engine, life, held, command.at_cycle)
+        stored, adopted = [], since_restart(context, engine, life, held, command.at_cycle)
     context.quarantine.pin_to_life([row.id for row in set(held) - set(adopted)], engine.life)
     cycles = [context.archive.supersede(row, context.journal.now) for row in stored]
     cycles += context.quarantine.release([row.id for row in adopted])
+    # Rejections before the new life's first cycle are the old life's.
+    since = [engine.rejections - cycle.held.rejections for cycle in cycles if cycle.held]
+    streak = Streak(min(max(since, default=0), engine.consecutive_rejections), engine.rejections)
 
     _end_life(context, engine, command, "the engine was overhauled")
+    engine.forget_troubles()
     engine.life += 1
     engine.first_cycle = command.at_cycle
-    engine.consecutive_rejections = engine.recent_unusable = engine.calm_cycles = 0
+    engine.calm_cycles = 0
     context.forecaster.revise(engine)
-    taken = _watch_again(context, engine, cycles)
-    return f"life {engine.life} began at cycle {command.at_cycle}, and has {taken} cycles so far"
+    taken = _watch_again(context, engine, cycles, streak)
+    done = f"life {engine.life} began at cycle {command.at_cycle}, and has {taken} cycles so far"
+    left = len(context.quarantine.held(engine))
+    return done + f"; {left} stay in quarantine" * bool(left)
 
 
 def retire(context: Context, engine: Engine, command: Retire) -> str:
@@ -51,12 +59,16 @@ def move(context: Context, engine: Engine, command: Move) -> str:
     target = context.engines.find(fleet, name)
     if engine.status == "moved" and target and target.id == engine.moved_to:
         context.alerts.clear_all(engine, f"its cycles went to {target}", **command.signature())
-        cycles = context.quarantine.release_all(engine)
-        return f"{retake(context, target, cycles)} held cycles went to {target}"
+        cycles, streak = context.quarantine.release_all(engine), Streak.of(engine)
+        engine.forget_troubles()
+        return f"{retake(context, target, cycles, streak)} held cycles went to {target}"
     _check_move(context, engine, target, fleet, command)
 
     old_fleet, old_name = engine.fleet, engine.name
     engine.moved_to = None
+    streak = Streak.of(target if target and target.watched else engine)
+    if target and target.watched and not target.has_cycles:  # one streak went on under both names
+        streak = streak._replace(length=streak.length + engine.consecutive_rejections)
     cycles = _absorb(context, engine, target) if target else []
     context.journal.withdraw_all(engine)
     context.engines.rename(engine, fleet, name)
@@ -66,29 +78,15 @@ def move(context: Context, engine: Engine, command: Move) -> str:
     context.engines.recount()
 
     for alert in list(engine.alerts.values()):
-        detail = f"moved from {marker}; {alert.detail}"[:500]
+        fields: dict[str, Any] = {"detail": alert.detail[:500]}
+        if alert.reason == anomaly.RECOVERED:  # its command must name the engine as it is now
+            fields = anomaly.question(engine, alert.cycle or 0)
+        fields["detail"] = f"moved from {marker}; {fields['detail']}"
         # It keeps its signature, or the mover would seem to have acknowledged or raised it.
-        context.alerts.change(engine, alert, detail, by=alert.by, note=alert.note)
+        context.alerts.change(engine, alert, by=alert.by, note=alert.note, **fields)
     context.forecaster.revise(engine)
-    retake(context, engine, cycles)
+    retake(context, engine, cycles, streak)
     return f"{marker} is now {engine}"
-
-
-def _since_restart(engine: Engine, life: list[Stored], held: list[Held], first: int) -> list[Held]:
-    """The held cycles that belong to the next life, whose counter has restarted at `first`.
-
-    They are those that came after all but the last few cycles of the old life, which may straggle.
-    A conflicting cycle 39 counts only if a cycle near `first` came before it. Otherwise it is more
-    likely a correction of the old life's cycle 39.
-    """
-    stopped = life[-WITNESSES - 1].id if len(life) > WITNESSES else 0
-    adopted, restarted = [], False
-    for row in held:
-        recent = row.follows >= stopped
-        restarted |= recent and row.number is not None and row.number < first + WITNESSES
-        if row.life == engine.life + 1 or (recent and (restarted or row.reason != CONFLICT)):
-            adopted.append(row)
-    return adopted
 
 
 def _end_life(context: Context, engine: Engine, command: Overhaul | Retire, detail: str) -> None:
@@ -100,20 +98,20 @@ def _undo_retirement(context: Context, engine: Engine) -> str:
     if engine.status != "retired":
         raise CommandError(f"{engine} is not retired")
     context.engines.reopen_life(engine)
-    engine.status = "running"
-    engine.consecutive_rejections = engine.recent_unusable = 0
+    engine.status, streak = "running", Streak.of(engine)
+    engine.forget_troubles()
     context.forecaster.revise(engine)
     cycles = context.quarantine.release_all(engine)
-    _watch_again(context, engine, cycles)
+    _watch_again(context, engine, cycles, streak)
     return f"{engine} is watched again"
 
 
-def _watch_again(context: Context, engine: Engine, cycles: list[Cycle]) -> int:
+def _watch_again(context: Context, engine: Engine, cycles: list[Cycle], streak: Streak) -> int:
     if not engine.watched:
         engine.status = "running"
     engine.heard_online = context.journal.online_seconds
     context.engines.recount()
-    return retake(context, engine, cycles)
+    return retake(context, engine, cycles, streak)
 
 
 def _check_move(
@@ -135,12 +133,14 @@ def _check_move(
 
 def _absorb(context: Context, engine: Engine, target: Engine) -> list[Cycle]:
     """Free the name `target`. Its record passes to `engine`, and its cycles are returned."""
-    life = context.archive.life(target.id, target.life)
-    cycles = [context.archive.supersede(row, context.journal.now) for row in life]
+    # It never had an overhaul, so only its cycles' own word can have put it in a later life.
+    now = context.journal.now
+    cycles = context.archive.supersede_all(target.id, now, lives_known=target.life > 1)
     cycles += context.quarantine.release_all(target)
     context.alerts.clear_all(target, f"the name passed to {engine}")
     context.journal.withdraw_all(target)
     context.engines.hand_over_record(target, engine)
+    engine.rejections = max(engine.rejections, target.rejections)
     if target.moved_to != engine.id:
         engine.moved_to = target.moved_to
     context.engines.delete(target)

@@ -1,6 +1,7 @@
 """How engines are judged: the bundle and the thresholds. SIGHUP replaces it whole."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from rulwatch_daemon.errors import SettingsError
@@ -9,7 +10,7 @@ from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import Store
 from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.bundles.manifest import Manifest
-from rulwatch_models.cycles.columns import ROLES, match_channel
+from rulwatch_models.cycles.columns import IGNORE, ROLES, match_channel
 from rulwatch_models.inference.predictor import Predictor
 from rulwatch_models.low_rul import LowRulRule
 
@@ -56,6 +57,14 @@ class Policy:
     def rule(self, fleet: str) -> LowRulRule:
         return self.fleet_rules.get(fleet, self.default_rule)
 
+    @cached_property
+    def absent_sensors(self) -> frozenset[str]:
+        """Those that the site says it does not send: `columns` ignores them, and has no other."""
+        columns, channels = self.settings.columns, self.manifest.channels
+        ignored = {match_channel(old, channels, {}) for old in columns if columns[old] == IGNORE}
+        mapped = {match_channel(new, channels, {}) for new in columns.values()}
+        return frozenset(self.manifest.used.sensors) & (ignored - mapped)
+
     def check_intended(self, store: Store) -> None:
         """A forgotten --bundle must not hand a store's engines to the default one."""
         stored = store.recall("policy")
@@ -75,4 +84,5 @@ class Policy:
             "confidence": self.settings.confidence,
             **vars(self.default_rule),
             "fleets": {fleet: vars(rule) for fleet, rule in self.fleet_rules.items()},
+            **({"absent": sorted(self.absent_sensors)} if self.absent_sensors else {}),
         }

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from rulwatch_daemon.cycle import Arrival, Cycle, by_name
+from rulwatch_daemon.cycle import Arrival, Cycle, by_name, in_our_names
 from rulwatch_daemon.store.database import Store
 
 _IN_LIFE = "engine = ? AND life = ? AND superseded IS NULL"
@@ -52,8 +53,9 @@ class Archive:
             self._layout = self._store.execute(insert, (json.dumps(self._channels),)).lastrowid
         received = cycle.held.received if cycle.held else now
         heading = (engine, life, cycle.number, cycle.time, received)
-        insert = "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)"
-        self._store.execute(insert, (*heading, self._layout, cycle.readings, cycle.unread))
+        insert = "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)"
+        content = (self._layout, cycle.readings, cycle.unread)
+        self._store.execute(insert, (*heading, *content, cycle.life and 1))
 
     def numbered(self, engine: int, number: int) -> list[Stored]:
         """Every version of the cycles of this number, in every life."""
@@ -85,9 +87,20 @@ class Archive:
         update = "UPDATE cycles SET superseded = ? WHERE id = ? RETURNING received, unread"
         received, unread = self._store.execute(update, (now, stored.id)).fetchone()
         number, time, readings = stored.number, stored.time, stored.readings
-        source = {"cycle": number, "time": time, "values": by_name(self._channels, readings)}
+        source = in_our_names(self._channels, number, time, readings)
         held = Arrival(received, stored.id)
         return Cycle(source, number, None, time, readings, unread, held=held, mapped=True)
+
+    def supersede_all(self, engine: int, now: float, *, lives_known: bool) -> list[Cycle]:
+        """`supersede` each cycle of every life. It keeps its life if that is known or was said."""
+        query = "SELECT id FROM cycles WHERE engine = ? AND life_stated"
+        stated = {id_ for (id_,) in self._store.execute(query, (engine,))}
+        return [
+            replace(self.supersede(row, now), life=row.life)
+            if lives_known or row.id in stated
+            else self.supersede(row, now)
+            for row in self._select("engine = ? AND superseded IS NULL ORDER BY cycle", (engine,))
+        ]
 
     def _select(self, condition: str, parameters: tuple[int, ...]) -> list[Stored]:
         columns = "id, life, cycle, time, readings, superseded, layout"

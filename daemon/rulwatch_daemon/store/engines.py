@@ -1,5 +1,6 @@
 """The table of engines, and of the lives that they have ended."""
 
+import json
 from collections.abc import Callable
 from dataclasses import fields
 from operator import attrgetter
@@ -16,6 +17,7 @@ REPLAYED = f"fleet GLOB '{REPLAY_PREFIX}*'"
 
 _COLUMNS = [column.name for column in fields(Engine) if column.name not in ("alerts", "state")]
 _CHANGING = _COLUMNS[_COLUMNS.index("status") :]
+_PLAIN = attrgetter(*_CHANGING[:-1])  # the last, `sound_for`, is kept as JSON
 
 
 class Census(NamedTuple):
@@ -127,6 +129,7 @@ class Engines:
         if not (row := self._store.execute(query, (fleet, name)).fetchone()):
             return None
         engine = self._loaded[fleet, name] = Engine(*row)
+        engine.behind, engine.sound_for = bool(engine.behind), json.loads(row[-1] or "{}")
         query = "SELECT kind, message FROM alerts WHERE engine = ? AND state != 'cleared'"
         for kind, message in self._store.execute(query, (engine.id,)):
             engine.alerts[kind] = Alert.model_validate_json(message)
@@ -134,7 +137,10 @@ class Engines:
 
     def _write(self) -> None:
         if self._touched:
-            rows = map(attrgetter(*_CHANGING, "id"), self._touched.values())
+            rows = (
+                (*_PLAIN(one), json.dumps(one.sound_for) if one.sound_for else None, one.id)
+                for one in self._touched.values()
+            )
             update = f"UPDATE engines SET {' = ?, '.join(_CHANGING)} = ? WHERE id = ?"
             self._store.executemany(update, rows)
 

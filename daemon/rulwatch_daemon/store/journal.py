@@ -32,9 +32,23 @@ class Journal:
         row = (engine.id, engine.life, prediction.cycle, self.now, message)
         self._store.execute("INSERT INTO predictions VALUES (NULL, ?, ?, ?, ?, ?)", row)
         if is_newest:
-            update = "UPDATE engines SET prediction = ?, lower = ?, drift = ? WHERE id = ?"
-            self._store.execute(update, (message, prediction.lower, drift, engine.id))
+            update = (
+                "UPDATE engines SET prediction = ?, lower = ?, outdated = ?, drift = ? WHERE id = ?"
+            )
+            newest = (message, prediction.lower, prediction.outdated, drift, engine.id)
+            self._store.execute(update, newest)
         self._post(Event("prediction", engine.fleet, engine.name, None, message, is_newest))
+
+    def outdate_prediction(self, engine: Engine) -> None:
+        """Post the newest prediction again as outdated, unless it says so already."""
+        query = "SELECT prediction FROM engines WHERE id = ? AND NOT outdated"
+        if stored := self._store.value(query, engine.id):
+            marks = {"outdated": True, "revised": True}
+            marked = Prediction.model_validate_json(stored).model_copy(update=marks)
+            message = marked.model_dump_json()
+            update = "UPDATE engines SET prediction = ?, outdated = 1 WHERE id = ?"
+            self._store.execute(update, (message, engine.id))
+            self._post(Event("prediction", engine.fleet, engine.name, None, message, latest=True))
 
     def alert(self, engine: Engine, alert: Alert) -> None:
         message = alert.model_dump_json()
@@ -66,7 +80,7 @@ class Journal:
     def withdraw_prediction(self, engine: Engine) -> None:
         """Say that the newest prediction, if there is one, no longer describes the engine."""
         update = (
-            "UPDATE engines SET prediction = NULL, lower = NULL, drift = NULL"
+            "UPDATE engines SET prediction = NULL, lower = NULL, outdated = 0, drift = NULL"
             " WHERE id = ? AND prediction IS NOT NULL"
         )
         if self._store.execute(update, (engine.id,)).rowcount:

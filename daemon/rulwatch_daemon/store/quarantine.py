@@ -1,18 +1,23 @@
 """Cycles that cannot be used yet. They wait, as sent, for a command or for more cycles."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 from zlib import crc32
 
 from pydantic_core import from_json, to_json
 
-from rulwatch_daemon.cycle import Arrival, Cycle, Reader
+from rulwatch_daemon.cycle import Arrival, Cycle, Reader, in_our_names
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.database import Store
-from rulwatch_models.cycles.admission import CONFLICT, WILD
+from rulwatch_models.cycles.admission import CONFLICT, MANY, WILD
 
 MAX_HELD_FOR_A_REASON = 5000  # for each engine, so that one fault leaves room for another
 MAX_HELD = 200_000
 MAX_HELD_BYTES = 2**14  # for each cycle
+# A jump or a restart of the counter is recognised from the cycles that are held. So however full
+# the quarantine is, each engine's latest few with these reasons find room.
+_NEEDED_AS_WITNESSES = (WILD, CONFLICT)
+RESERVE = 2 * MANY
 
 
 class Held(NamedTuple):
@@ -28,9 +33,9 @@ def count_held(store: Store) -> int:
 
 
 class Quarantine:
-    def __init__(self, store: Store, reader: Reader) -> None:
+    def __init__(self, store: Store, reader: Reader, channels: Sequence[str]) -> None:
         self._store = store
-        self._reader = reader
+        self._reader, self._channels = reader, channels
         self._size: int | None = None  # counted when first needed
         self._without_wild: set[int] = set()  # engines; this spares most cycles a query
 
@@ -39,26 +44,26 @@ class Quarantine:
             "SELECT 1 FROM quarantine"
             " WHERE engine = ? AND reason = ? AND cycle IS ? AND checksum = ? AND message = ?"
         )
-        return bool(self._store.value(query, engine.id, reason, cycle.number, *_stored_form(cycle)))
+        _, checksum, text = self._stored_form(cycle, reason)
+        return bool(self._store.value(query, engine.id, reason, cycle.number, checksum, text))
 
     def hold(self, engine: Engine, cycle: Cycle, reason: str, now: float) -> bool:
         """Keep a cycle, and say whether there was room. One that was held before always fits."""
-        checksum, text = _stored_form(cycle)
+        mapped, checksum, text = self._stored_form(cycle, reason)
         if self._size is None:
             self._size = count_held(self._store)
-        if not cycle.held:
-            query = "SELECT count(*) FROM quarantine WHERE engine = ? AND reason = ?"
-            alike = self._store.value(query, engine.id, reason)
-            is_full = alike >= MAX_HELD_FOR_A_REASON or self._size >= MAX_HELD
-            if is_full or len(text) > MAX_HELD_BYTES:
-                return False
+        if not cycle.held and (len(text) > MAX_HELD_BYTES or not self._make_room(engine, reason)):
+            return False
         last_stored = "SELECT coalesce(max(id), 0) FROM cycles"
-        received, follows, id_ = cycle.held or Arrival(now, self._store.value(last_stored))
+        received, follows, id_, rejections = cycle.held or Arrival(
+            now, self._store.value(last_stored)
+        )
+        rejections = rejections if cycle.was_quarantined else engine.rejections
         self._store.execute(
-            "INSERT INTO quarantine VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO quarantine VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 *(id_, engine.id, cycle.life, cycle.number, reason),
-                *(received, follows, cycle.mapped, checksum, text),
+                *(received, follows, mapped, checksum, text, rejections),
             ),
         )
         self._size += 1
@@ -92,16 +97,26 @@ class Quarantine:
         )
         return {number for (number,) in rows}
 
+    def count_between(self, engine: Engine, reasons: Sequence[str], low: int, high: int) -> int:
+        """How many numbers from `low` to `high` are held for these reasons, in the current life."""
+        query = (
+            "SELECT count(DISTINCT cycle) FROM quarantine"
+            " WHERE engine = ? AND cycle BETWEEN ? AND ?"
+            f" AND coalesce(life, ?4) = ?4 AND reason IN ({', '.join('?' * len(reasons))})"
+        )
+        return int(self._store.value(query, engine.id, low, high, engine.life, *reasons))
+
     def release_all(self, engine: Engine) -> list[Cycle]:
         return self.release([held.id for held in self.held(engine)])
 
     def read(self, id_: int) -> Cycle:
         """A held cycle, read with today's bundle and column map."""
-        life, received, follows, mapped, text = self._store.execute(
-            "SELECT life, received, follows, mapped, message FROM quarantine WHERE id = ?", (id_,)
+        columns = "life, received, follows, rejections, mapped, message"
+        life, received, follows, rejections, mapped, text = self._store.execute(
+            f"SELECT {columns} FROM quarantine WHERE id = ?", (id_,)
         ).fetchone()
         cycle = self._reader.read_one(from_json(text), mapped=bool(mapped))
-        cycle.life, cycle.held = cycle.life or life, Arrival(received, follows, id_)
+        cycle.life, cycle.held = cycle.life or life, Arrival(received, follows, id_, rejections)
         return cycle
 
     def release(self, ids: list[int]) -> list[Cycle]:
@@ -122,8 +137,22 @@ class Quarantine:
     def recount(self) -> None:
         self._size = None
 
+    def _make_room(self, engine: Engine, reason: str) -> bool:
+        """Whether one more cycle may be held. A witness may take the place of an earlier one."""
+        alike = "FROM quarantine WHERE engine = ? AND reason = ?"
+        count = self._store.value(f"SELECT count(*) {alike}", engine.id, reason)
+        if count < MAX_HELD_FOR_A_REASON and (self._size or 0) < MAX_HELD:
+            return True
+        if reason in _NEEDED_AS_WITNESSES and count >= RESERVE:
+            # The first stay, since they show where a counter restarted, and so do the latest.
+            middle = f"SELECT id {alike} ORDER BY id DESC LIMIT 1 OFFSET {MANY - 1}"
+            self.remove([self._store.value(middle, engine.id, reason)])
+        return reason in _NEEDED_AS_WITNESSES
 
-def _stored_form(cycle: Cycle) -> tuple[int, str]:
-    """The columns `checksum` and `message`."""
-    message = to_json(cycle.source, inf_nan_mode="null")
-    return crc32(message), message.decode()
+    def _stored_form(self, cycle: Cycle, reason: str) -> tuple[bool, int, str]:
+        """The columns `mapped`, `checksum` and `message`. A huge witness keeps its readings."""
+        mapped, message = cycle.mapped, to_json(cycle.source, inf_nan_mode="null")
+        if len(message) > MAX_HELD_BYTES and reason in _NEEDED_AS_WITNESSES:
+            source = in_our_names(self._channels, cycle.number, cycle.time, cycle.readings)
+            mapped, message = True, to_json(source)
+        return mapped, crc32(message), message.decode()

@@ -13,9 +13,9 @@ _OPEN = "id IN (SELECT engine FROM alerts WHERE state != 'cleared' AND {})"
 _GROUPS = {
     # An engine that has left still counts while it has an alert, which nobody may overlook.
     "all": f"({WATCHED} OR {_OPEN.format('TRUE')})",
-    "critical": _OPEN.format("kind = 'low_rul' AND severity = 'critical'"),
+    "critical": _OPEN.format("kind IN ('low_rul', 'anomaly') AND severity = 'critical'"),
     "warning": _OPEN.format("kind = 'low_rul' AND severity = 'warning'"),
-    "blind": _OPEN.format("kind != 'low_rul'"),
+    "blind": "(outdated OR " + _OPEN.format("kind != 'low_rul'") + ")",
 }
 _STANDING = "SELECT id, fleet, name, status, life, heard, stale, prediction FROM engines"
 
@@ -30,7 +30,14 @@ def search_engines(store: Store, query: Mapping[str, Any]) -> tuple[Any, int, li
     totals = ", ".join(f"count(*) FILTER (WHERE {test})" for test in (*_GROUPS.values(), chosen))
     counting = f"SELECT {totals} FROM engines WHERE {in_fleet}"
     *counts, matching = store.execute(counting, values).fetchone()
-    order = "ORDER BY lower NULLS LAST, fleet, name LIMIT coalesce(:limit, -1) OFFSET :offset"
+    # An outdated prediction ranks as if it had reached the threshold, so above every healthy one.
+    policy = store.recall("policy")
+    rules = [policy, *policy["fleets"].values()] if policy else []
+    values["threshold"] = min((rule["threshold"] for rule in rules), default=0)
+    order = (
+        "ORDER BY iif(outdated, min(lower, :threshold), lower) NULLS LAST, outdated DESC, lower,"
+        " fleet, name LIMIT coalesce(:limit, -1) OFFSET :offset"
+    )
     rows = store.execute(f"{_STANDING} WHERE {chosen} {order}", values).fetchall()
     return dict(zip(_GROUPS, counts, strict=True)), matching, rows
 

@@ -22,6 +22,11 @@ CREATE TABLE engines (
     lower       REAL,                             -- of `prediction`, to sort by
     prediction  TEXT,                             -- the newest message of this life
     drift       BLOB,                             -- with it: float32 for each of meta's `sensors`
+    outdated    INTEGER NOT NULL DEFAULT 0,       -- of `prediction`, to sort by
+    rejections  INTEGER NOT NULL DEFAULT 0,       -- all that `consecutive_rejections` ever counted
+    behind      INTEGER NOT NULL DEFAULT 0,       -- cycles after the newest could not be used
+    anomaly_countdown INTEGER NOT NULL DEFAULT 0, -- usable cycles until a critical anomaly clears
+    sound_for   TEXT,  -- JSON: for how many cycles each sensor in data_quality is sound again
     UNIQUE (fleet, name)
 ) STRICT;
 CREATE INDEX stale_engines ON engines (id) WHERE stale;
@@ -47,7 +52,8 @@ CREATE TABLE quarantine (
     follows  INTEGER NOT NULL,  -- the id of the last cycle stored before it came
     mapped   INTEGER NOT NULL,  -- whether `message` is in our names, so that no column map applies
     checksum INTEGER NOT NULL,  -- of `message`, to find a repeat among cycles that have no number
-    message  TEXT NOT NULL
+    message  TEXT NOT NULL,
+    rejections INTEGER NOT NULL DEFAULT 0  -- its engine's, before it came
 ) STRICT;
 CREATE INDEX quarantine_by_engine ON quarantine (engine, reason, cycle, checksum);
 
@@ -91,7 +97,8 @@ CREATE TABLE cycles (
     layout     INTEGER NOT NULL,
     readings   BLOB NOT NULL,  -- float64 for each channel of the layout, NaN where missing
     unread     TEXT,           -- JSON of the fields that matched no channel
-    superseded REAL            -- when it was amended, voided or handed to another life
+    superseded REAL,           -- when it was amended, voided or handed to another life
+    life_stated INTEGER        -- 1 if the cycle itself said which life it is of
 ) STRICT;
 CREATE INDEX cycles_by_engine ON cycles (engine, cycle);
 

@@ -54,12 +54,13 @@ class Overview(Message):
     confidence: float | None
     fleets: list[str]
     counts: dict[Group, int]
-    """Engines in the chosen fleet: all, those with each severity of `low_rul`, and those with a
-    `silent` or `data_quality` alert."""
+    """Engines in the chosen fleet: all, those with a critical `low_rul` or `anomaly`, those with a
+    `low_rul` warning, and those with any other kind of alert or an outdated prediction."""
     matching: int
     """Engines that fit the query, on this page and all others."""
     engines: list[Standing]
-    """The lowest lower bound first. Those with no prediction come last."""
+    """The lowest lower bound first. Outdated predictions come before all that are above their
+    threshold, and engines with no prediction last."""
 
 
 def overview(store: Store, query: Query) -> Overview:

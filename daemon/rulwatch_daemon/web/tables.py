@@ -19,6 +19,7 @@ def csv_rows(engines: list[Standing]) -> Iterator[list[object]]:
     yield [
         *("fleet", "engine", "status", "life", *figures),
         *("threshold", "alerts", "flags", "heard", "bundle"),
+        *("risk", "outdated", "issued"),
     ]
     for one in engines:
         said = one.prediction
@@ -27,9 +28,10 @@ def csv_rows(engines: list[Standing]) -> Iterator[list[object]]:
             *(said and getattr(said, figure) for figure in figures),
             one.threshold,
             "; ".join(map(_label, one.alerts)),
-            said and " ".join(said.flags),
+            said and " ".join(["outdated"] * said.outdated + [*said.flags]),
             one.heard.isoformat(),
             said and as_text(said.bundle),
+            *(said and said.risk, said and said.outdated, said and said.issued.isoformat()),
         ]
 
 
@@ -46,6 +48,8 @@ def terminal_rows(overview: Overview) -> Iterator[list[object]]:
         if said := one.prediction:
             bounds = dict.fromkeys([cycles(floor(said.lower)), cycles(ceil(said.upper))])
             figures = [said.cycle, cycles(floor(said.rul + 0.5)), " to ".join(bounds)]
+            if said.outdated:
+                figures[1:] = ["outdated", f"was {figures[2]}"]
             notes += said.flags
         heard = _ago(overview.now - one.heard)
         yield [f"{one.fleet}/{one.engine}", *figures, heard, ", ".join(notes)]
@@ -67,7 +71,9 @@ def summary(overview: Overview) -> str:
 
 
 def _label(alert: Alert) -> str:
-    return f"{alert.kind} {alert.severity}" + " (acknowledged)" * (alert.state == "acknowledged")
+    label = f"{alert.kind} {alert.severity}"
+    label += f" [{' '.join(alert.sensors)}]" * bool(alert.sensors)
+    return label + " (acknowledged)" * (alert.state == "acknowledged")
 
 
 def _ago(elapsed: timedelta) -> str:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 WILD, CONFLICT = "wild_cycle", "conflict"
 
 WITNESSES = 3  # so many cycles close together are believed, however far they jumped
+MANY = 10  # so many conflicts in a row are not taken for corrections
 ANY_AGE = range(-(2**31), 2**31)
 
 
@@ -70,7 +71,8 @@ def admit(
         return admission
 
     if believed is None:
-        if _has_restarted(life, [ages[index] for index in admission.conflicts], min(accepted)):
+        conflicts = [ages[index] for index in admission.conflicts]
+        if _has_restarted(life, conflicts, min(accepted), manifest):
             admission.after_restart, admission.accepted = list(accepted.values()), {}
             return admission
         admission.outvotes_first = _outvotes_first(life, [*accepted, *life.wild], manifest)
@@ -85,6 +87,11 @@ def admit(
 def longest_step(manifest: Manifest) -> int:
     """How far a cycle number may lie from its neighbour, and be believed at once."""
     return max(manifest.window, manifest.oldest // 10)
+
+
+def is_far_back(age: int, newest: int, manifest: Manifest) -> bool:
+    """Whether a counter that goes back from `newest` to `age` may have restarted."""
+    return age <= WITNESSES or age < max(newest / 2, newest - longest_step(manifest))
 
 
 def believed_ages(ages: Iterable[int], known: range | None, manifest: Manifest) -> range:
@@ -118,12 +125,19 @@ def _believed_with_held(
     return range(together.start, alone.stop if max(ages) in alone else together.stop)
 
 
-def _has_restarted(life: LifeSoFar, conflicts: list[int], youngest: int) -> bool:
-    """If cycles 1, 2 and 3 came again with other readings, a new 4 is of the next life too."""
+def _has_restarted(
+    life: LifeSoFar, conflicts: list[int], youngest: int, manifest: Manifest
+) -> bool:
+    """If cycles 4 to 90 came again with other readings, a new 91 is of the next life too.
+
+    A few may be corrections, so they hold back only what closely follows them.
+    """
     if life.conflicts is None or not (life.conflicts or conflicts):
         return False
     again = {*life.conflicts, *conflicts}
-    return len(again) >= WITNESSES >= min(again) and youngest <= max(again) + WITNESSES
+    if len(again) < WITNESSES or (len(again) < MANY and youngest > max(again) + WITNESSES):
+        return False
+    return is_far_back(min(again), life.span[-1] if life.span else 0, manifest)
 
 
 def _outvotes_first(life: LifeSoFar, ages: list[int], manifest: Manifest) -> bool:

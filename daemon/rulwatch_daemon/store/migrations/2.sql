@@ -29,3 +29,17 @@ INSERT INTO outbox SELECT id, 'mqtt',
 FROM split;
 DROP TABLE old_outbox;
 CREATE INDEX outbox_alerts ON outbox (id) WHERE kind = 'alert';
+
+ALTER TABLE quarantine ADD rejections INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE cycles ADD life_stated INTEGER;
+ALTER TABLE engines ADD outdated INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE engines ADD rejections INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE engines ADD behind INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE engines ADD anomaly_countdown INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE engines ADD sound_for TEXT;
+-- The prediction of an engine whose cycles are being rejected says so, and goes out again.
+UPDATE engines SET behind = 1, outdated = 1,
+    prediction = json_set(prediction, '$.outdated', json('true'), '$.revised', json('true'))
+WHERE consecutive_rejections >= 3 AND prediction IS NOT NULL;
+INSERT INTO outbox SELECT NULL, 'mqtt', 'prediction', fleet, name, NULL, prediction, 1
+FROM engines WHERE outdated;

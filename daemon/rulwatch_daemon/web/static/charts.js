@@ -29,7 +29,7 @@ export function driftBar(drift, widest) {
 }
 
 // RUL over a life: its band, each model's own estimate, the thresholds, and where alerts were raised.
-export function lifeChart({ history, changes, cap, threshold, critical }, models) {
+export function lifeChart({ history, changes, cap, threshold, critical, prediction }, models) {
   const first = history[0].cycle;
   const length = Math.max(history.at(-1).cycle - first, 10);
   const x = (cycle) => share(cycle - first, length);
@@ -64,7 +64,7 @@ export function lifeChart({ history, changes, cap, threshold, critical }, models
     limit(threshold, "warning"),
     critical < threshold && limit(critical, "critical"),
     svg.line({ class: "newest", x1: x(newest.cycle), x2: x(newest.cycle), y1: y(newest.lower), y2: y(newest.upper) }),
-    svg.circle({ class: "calm", cx: x(newest.cycle), cy: y(newest.rul), r: 4.5 }),
+    svg.circle({ class: prediction.outdated ? "blind" : "calm", cx: x(newest.cycle), cy: y(newest.rul), r: 4.5 }),
     raised.map((alert) => svg.circle({ class: alert.severity, cx: x(alert.cycle), cy: y(alert.lower), r: 5.5 })),
     history.map((point) =>
       svg.line(

@@ -3,8 +3,8 @@
 import { driftBar, intervalBar, lifeChart } from "./charts.js";
 import { html, patch } from "./dom.js";
 import {
-  ago, alertBadge, clock, count, intervalText, lowerText, notes, notice, percent, rulText,
-  sentence, table, tone,
+  ago, alertBadge, clock, count, intervalText, lowerText, notes, notice, OUTDATED, percent,
+  rulText, sentence, table, tone,
 } from "./words.js";
 
 const SENSORS = 6;
@@ -15,7 +15,7 @@ export function showEngine(engine, back) {
   const body = prediction
     ? [figures(engine), life(engine), html.div({ class: "pair" }, sensors(engine), html.div({}, models(engine), alerts(engine)))]
     : [html.section({ class: "card" }, notice("No prediction", whyNone(engine))), alerts(engine)];
-  patch(document.getElementById("engine-view"), [heading(engine, back), ...body]);
+  patch(document.getElementById("engine-view"), [heading(engine, back), ...outdated(engine), ...body]);
 }
 
 function heading(engine, back) {
@@ -25,6 +25,12 @@ function heading(engine, back) {
     html.h1({}, html.span({ class: "muted" }, engine.fleet, " / "), engine.engine),
     html.span({ class: "tags" }, engine.alerts.map(alertBadge), notes(engine)),
   );
+}
+
+function outdated({ prediction, now }) {
+  if (!prediction?.outdated) return [];
+  const since = [`These figures are for cycle ${count(prediction.cycle)}, predicted `, ago(prediction.issued, now), ". "];
+  return [html.p({ class: "card outdated" }, html.strong({}, "Outdated. "), since, OUTDATED)];
 }
 
 function whyNone({ status }) {
@@ -37,10 +43,15 @@ function figures(engine) {
   const tile = (title, colour, figure, meaning) =>
     html.div({ class: `card tile ${colour}` }, html.span({}, title), html.strong({}, figure), html.small({}, meaning));
   const interval = `${percent(prediction.confidence)} interval: ${intervalText(prediction, cap)}`;
+  const [rul, lower] = [rulText(prediction, cap), lowerText(prediction, cap)];
+  const limit = `alerts below ${count(engine.threshold)}`;
+  const risk = prediction.risk === null ? "" : `; risk ${prediction.risk < 0.01 ? "under 1%" : percent(prediction.risk)}`;
+  const left = prediction.outdated
+    ? [tile("Cycles left (RUL)", tone(engine), "Outdated", `was ${rul}`), tile("Lower bound", tone(engine), "Outdated", `was ${lower}; ${limit}`)]
+    : [tile("Cycles left (RUL)", "plain", rul, interval), tile("Lower bound", tone(engine), lower, limit + risk)];
   return html.div(
     { class: "tiles" },
-    tile("Cycles left (RUL)", "plain", rulText(prediction, cap), interval),
-    tile("Lower bound", tone(engine), lowerText(prediction, cap), `alerts below ${count(engine.threshold)}`),
+    left,
     tile("Cycle", "plain", count(prediction.cycle), `in life ${engine.life}`),
     tile("Last heard", "plain", ago(engine.heard, engine.now), clock(engine.heard)),
   );

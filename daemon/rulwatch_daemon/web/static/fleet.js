@@ -2,15 +2,15 @@
 
 import { intervalBar } from "./charts.js";
 import { address, html, patch } from "./dom.js";
-import { ago, alertBadge, count, intervalText, notes, notice, percent, rulText, table, tone } from "./words.js";
+import { ago, alertBadge, count, intervalText, notes, notice, OUTDATED, percent, rulText, table, tone } from "./words.js";
 
 export const PAGE = 50;
 
 const GROUPS = {
   all: ["Engines", "being watched"],
-  critical: ["Critical", "very little life left"],
+  critical: ["Critical", "little life left, or an anomaly"],
   warning: ["Warning", "plan maintenance"],
-  blind: ["Data problems", "silent, or sending bad data"],
+  blind: ["Data problems", "silent, outdated, or in doubt"],
 };
 
 export function showFleet(overview, query) {
@@ -52,19 +52,21 @@ function engines({ engines, cap, confidence, now }) {
     "Last heard": "number muted",
   };
   const row = (engine) => {
-    const { fleet, prediction } = engine;
-    const figures = prediction
-      ? [
-          count(prediction.cycle),
-          html.strong({ class: tone(engine) }, rulText(prediction, cap)),
-          intervalText(prediction, cap),
-          intervalBar(prediction, engine, cap),
-        ]
-      : ["", "", "", html.span({ class: "muted" }, "No prediction")];
+    const { fleet } = engine;
     const link = html.a({ href: address({ fleet, engine: engine.engine }) }, engine.engine);
-    return [link, fleet, ...figures, [engine.alerts.map(alertBadge), notes(engine)], ago(engine.heard, now)];
+    return [link, fleet, ...figures(engine, cap, now), [engine.alerts.map(alertBadge), notes(engine)], ago(engine.heard, now)];
   };
   return table(columns, engines.map(row));
+}
+
+function figures(engine, cap, now) {
+  const { prediction } = engine;
+  if (!prediction) return ["", "", "", html.span({ class: "muted" }, "No prediction")];
+  const [cycle, interval] = [count(prediction.cycle), intervalText(prediction, cap)];
+  const headline = (text, title) => html.strong({ class: tone(engine), title }, text);
+  if (!prediction.outdated) return [cycle, headline(rulText(prediction, cap)), interval, intervalBar(prediction, engine, cap)];
+  const muted = (...text) => html.span({ class: "muted" }, text);
+  return [cycle, headline("Outdated", OUTDATED), muted(`was ${interval}`), muted("Last predicted ", ago(prediction.issued, now))];
 }
 
 function pager({ engines, matching, bundle }, query) {

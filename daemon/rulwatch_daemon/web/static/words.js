@@ -2,7 +2,7 @@
 
 import { html } from "./dom.js";
 
-const KINDS = { low_rul: "Low RUL", data_quality: "Data quality", silent: "Silent" };
+const KINDS = { low_rul: "Low RUL", data_quality: "Data quality", anomaly: "Anomaly", silent: "Silent" };
 const FLAGS = {
   warming_up: "Few cycles have been seen so far.",
   joined_late: "The start of this life was not seen.",
@@ -10,7 +10,9 @@ const FLAGS = {
   missing_sensor: "The newest cycle lacks a reading.",
   stuck_sensor: "A sensor keeps repeating one reading.",
   outlier: "A reading in the newest cycle was not believed.",
-  beyond_training: "Older than any engine that the bundle was trained on.",
+  beyond_training: "Older, or more worn, than any engine that the bundle was trained on.",
+  shifted_sensor: "A sensor disagrees with the others, and was set aside.",
+  recovered: "The engine came to read like new again, and is predicted afresh from there.",
 };
 const UNITS = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
 
@@ -43,17 +45,21 @@ export function ago(moment, now) {
   return html.time({ datetime: moment, title: clock(moment) }, text);
 }
 
-// The class that colours an engine's figures.
-export function tone({ alerts }) {
-  return alerts.find((alert) => alert.kind === "low_rul")?.severity ?? "calm";
+// The class that colours an engine's figures. Outdated ones never look healthy.
+export function tone({ alerts, prediction }) {
+  return alerts.find((alert) => alert.kind === "low_rul")?.severity ?? (prediction?.outdated ? "blind" : "calm");
 }
 
-export function alertBadge({ kind, severity, state, detail }) {
-  const what = kind === "low_rul" ? sentence(severity) : KINDS[kind];
-  const colour = kind === "low_rul" ? severity : "blind";
+export function alertBadge({ kind, severity, state, detail, sensors }) {
+  const faulty = Object.keys(sensors);
+  const which = faulty.length > 3 ? `${faulty.length} sensors` : faulty.join(", ");
+  const what = kind === "low_rul" ? sentence(severity) : KINDS[kind] + (which && `: ${which}`);
+  const colour = kind === "low_rul" || severity === "critical" ? severity : "blind";
   const text = state === "raised" ? what : `${what}, ${state}`;
   return html.span({ class: `badge ${colour} ${state}`, title: sentence(detail) }, text);
 }
+
+export const OUTDATED = "Newer cycles have come that could not be predicted, so the engine may be far worse.";
 
 export function notes({ status, stale, prediction }) {
   const note = (text, title) => html.span({ class: "note", title }, text);
