@@ -111,7 +111,7 @@ _DEFAULT = replace(
             "bayesian_ensemble",
             autoencode=Stage(rate=2e-3, batch=64, steps=200),
             source=_IMITATE,
-            posterior=Posterior(_VARIANCES, prior=0.1, start=0.03),
+            posterior=Posterior(_VARIANCES, prior=0.25, start=0.03),
             integrate=_INTEGRATE,
         ),
     ),

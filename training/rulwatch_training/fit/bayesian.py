@@ -13,6 +13,8 @@ class Bayesian(nn.Module):
     partial transfer the caller freezes them, so that only the variances learn.
     """
 
+    prior: Tensor
+
     def __init__(
         self, network: nn.Module, names: Iterable[str], prior: float, start: float
     ) -> None:
@@ -20,7 +22,8 @@ class Bayesian(nn.Module):
         self.network, self.names = network, tuple(names)
         means = [network.get_parameter(name).detach() for name in self.names]
         self._sizes = [float(mean.square().mean().sqrt().clamp(min=1e-3)) for mean in means]
-        self._prior, self._centres = prior, [mean.clone() for mean in means]
+        self._centres = [mean.clone() for mean in means]
+        self.register_buffer("prior", torch.tensor(prior))  # so that checkpoints depend on it
         # The logarithm of each deviation, in units of its tensor's size.
         self.log_widths = nn.ParameterList(torch.full_like(mean, start).log() for mean in means)
 
@@ -35,7 +38,7 @@ class Bayesian(nn.Module):
         for (name, sigma), size, centre in zip(
             self.sigma().items(), self._sizes, self._centres, strict=True
         ):
-            width = self._prior * size
+            width = self.prior * size
             ratio, shift = sigma / width, (self.network.get_parameter(name) - centre) / width
             terms.append(((ratio.square() + shift.square() - 1) / 2 - ratio.log()).sum())
         return torch.stack(terms).sum()

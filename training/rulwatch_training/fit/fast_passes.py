@@ -14,10 +14,11 @@ from rulwatch_models.inference.timescale import to_cycles
 from rulwatch_models.inference.torch_backend import TorchBackend
 from rulwatch_training.data.samples import Samples
 
-PROBES = 64
-_COUNTS = (10, 20, 40)  # even, for opposite pairs, and multiples of five, for a dropout of 0.2
-_CLOSE_ENOUGH = 0.002  # of the cap, RMS: a quarter of a cycle in 125
-_PLAIN_PASSES = 400
+PROBES = 96
+_COUNTS = (10, 20, 40, 80)  # even, for opposite pairs, and multiples of five, for a dropout of 0.2
+_CLOSE_ENOUGH = 0.0012  # of the cap, RMS: 0.15 cycles in 125
+_WORTH_DOUBLING = 0.88  # twice the passes must leave no more than this share of the error
+_PLAIN_PASSES, _CHEAP_PLAIN_PASSES = 400, 2000  # cheap where only the small layers are random
 _SEEDS = 16
 _LARGEST_SAMPLED = 4096  # weights in a layer
 
@@ -50,11 +51,16 @@ def choose_fast_passes(
         return error, candidate.model_copy(update={"spread_gain": gain})
 
     share = min(effort, 1)
-    plain = estimate(model, max(round(share * _PLAIN_PASSES), 10))
+    many = _CHEAP_PLAIN_PASSES if model.sampled == weights.random else _PLAIN_PASSES
+    plain = estimate(model, max(round(share * many), 10))
+    least, best = np.inf, model
     for passes in _COUNTS:
         seeds = range(max(round(share * _SEEDS), 1))
         tried = [scored(model.model_copy(update={"seed": s, "passes": passes})) for s in seeds]
-        error, best = min(tried, key=lambda pair: pair[0])
+        error, candidate = min(tried, key=lambda pair: pair[0])
+        if error > _WORTH_DOUBLING * least:
+            break
+        least, best = error, candidate
         if error <= _CLOSE_ENOUGH * manifest.cap:
             break
     return best
