@@ -31,11 +31,12 @@ def upgrade(content: dict[str, Any]) -> dict[str, Any]:
 def _scaling(scaling: dict[str, Any]) -> dict[str, Any]:
     low, high = np.array(scaling["low"]), np.array(scaling["high"])
     uncompressed = np.zeros_like(scaling["mean"])
+    believed = np.array([low - (high - low) / 2, high + (high - low) / 2])[:, None] + uncompressed
     return scaling | {
         "median": uncompressed,
         "knee": uncompressed,
-        "wild_below": low - (high - low) / 2,
-        "wild_above": high + (high - low) / 2,
+        "believed": believed,
+        "ordinary": believed,
         "clips": False,
         "spare_sensors": min(len(low) - 1, max(1, len(low) // 4)),
     }

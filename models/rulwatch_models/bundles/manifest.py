@@ -60,13 +60,12 @@ class Scaling(_Record):
     # Each sensor, once compressed, within each condition: (conditions, sensors).
     mean: Array
     std: Array
-    # The rest are in standard deviations, (sensors,).
+    # The lowest and the highest reading, in standard deviations: (2, conditions, sensors).
+    believed: Array  # a reading beyond these is wild
+    ordinary: Array  # several beyond these are believed only if they move as wear does
+    # These are in standard deviations too, (sensors,).
     low: Array  # the range seen in training
     high: Array
-    wild_below: Array  # a reading beyond these is not believed
-    wild_above: Array
-    # Several readings this far outside the range are believed only if they move as wear does.
-    room: Array | None = None
     clips: bool  # whether a believed reading outside the range seen counts as the edge of it
     jump: Array  # the largest credible move in one cycle
     stuck_after: Array  # repeats of one value that no working sensor showed

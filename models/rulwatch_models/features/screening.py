@@ -34,6 +34,7 @@ class Standardised:
     complete: Bools  # (cycles,) whether every used channel has a reading
     unseen: Bools  # (cycles, sensors) outside the range seen in training
     far: Bools  # (cycles, sensors) outside it by more than noise would explain
+    strange: Bools  # (cycles, sensors) so far outside that only wear would
     wild: Bools  # (cycles, sensors) too far outside it to be believed
 
     def __getitem__(self, rows: slice | Bools) -> "Standardised":
@@ -46,6 +47,12 @@ def compress(raw: Floats, median: Floats, knee: Floats) -> Floats:
         return raw
     compressed = median + knee * np.arcsinh((raw - median) / np.where(knee > 0, knee, 1))
     return np.where(knee > 0, compressed, raw)
+
+
+def expand(compressed: Floats, median: Floats, knee: Floats) -> Floats:
+    """The inverse of `compress`."""
+    in_knees = np.where(knee > 0, compressed - median, 0) / np.where(knee > 0, knee, 1)
+    return np.where(knee > 0, median + knee * np.sinh(in_knees), compressed)
 
 
 def standardise(manifest: Manifest, readings: Floats) -> Standardised:
@@ -72,7 +79,8 @@ def standardise(manifest: Manifest, readings: Floats) -> Standardised:
         complete=np.isnan(used).sum(axis=1) == 0,
         unseen=(sensors < scaling.low) | (sensors > scaling.high),
         far=(sensors < scaling.low - margin) | (sensors > scaling.high + margin),
-        wild=(sensors < scaling.wild_below) | (sensors > scaling.wild_above),
+        strange=_outside(scaling.ordinary[:, condition], sensors),
+        wild=_outside(scaling.believed[:, condition], sensors),
     )
 
 
@@ -121,16 +129,19 @@ def _is_unlike_wear(scaling: Scaling, cycles: Standardised) -> Bools:
     A worn engine may run on past every training engine. Two swapped columns do so too, but move
     against each other where wear moves them together.
     """
-    unlike = cycles.far.sum(axis=1) > 1
-    if scaling.room is None or not unlike.any():
-        return np.zeros_like(unlike)
-    condition = cycles.condition[unlike]
-    with np.errstate(over="ignore", invalid="ignore"):
-        out = np.nan_to_num(_deviations(scaling, cycles.raw[unlike], condition)).clip(-1e6, 1e6)
-    several = (np.maximum(scaling.low - out, out - scaling.high) > scaling.room).sum(axis=1) > 1
-    mahalanobis = (out[:, None] @ scaling.precision[condition] @ out[..., None])[:, 0, 0]
-    unlike[unlike] = several & (mahalanobis > _UNUSUAL_DIRECTION * (out**2).sum(axis=1))
+    unlike = cycles.strange.sum(axis=1) > 1
+    if unlike.any():
+        condition = cycles.condition[unlike]
+        with np.errstate(over="ignore", invalid="ignore"):
+            out = np.nan_to_num(_deviations(scaling, cycles.raw[unlike], condition)).clip(-1e6, 1e6)
+        mahalanobis = (out[:, None] @ scaling.precision[condition] @ out[..., None])[:, 0, 0]
+        unlike[unlike] = mahalanobis > _UNUSUAL_DIRECTION * (out**2).sum(axis=1)
     return unlike
+
+
+def _outside(bounds: Floats, sensors: Floats) -> Bools:
+    outside: Bools = (sensors < bounds[0]) | (sensors > bounds[1])
+    return outside
 
 
 def _deviations(scaling: Scaling, raw: Floats, condition: Ints | slice) -> Floats:

@@ -6,14 +6,14 @@ import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Scaling
-from rulwatch_models.features.screening import compress
+from rulwatch_models.features.screening import compress, expand
 
 _SMALLEST_CONDITION = 30  # cycles
 _WORTH_A_SPLIT = 0.1  # the share of the sensors' variance that a setting must explain
 _FAINTEST_WEAR = 1e-3  # of the strongest indicator's variance
 _LONG_TAIL = 3  # knees from the median, which is six deviations of a normal distribution
 # How far outside the range seen in training a reading is believed, in such ranges.
-_ROOM, _ROOM_FOR_WEAR = 0.5, 10.0
+_ROOM, _ROOM_FOR_WEAR, _ROOM_FOR_COUNTERS = 0.5, 10.0, 1e6
 NEVER = 1e18
 
 
@@ -90,9 +90,15 @@ def fit_scaling(recorded: Recorded, conditions: list[Ints], cap: int, *, robust:
     # Few engines show little of what is possible, and leave more room.
     usual = max(_ROOM, 5 / len(np.unique(engines))) if robust else _ROOM
     wears = np.array([_wears_upwards(side * standard, recorded, cap) for side in (-1, 1)])
-    room_below, room_above = np.where(robust & (wears | counter), _ROOM_FOR_WEAR, usual) * (
-        high - low
-    )
+    edges = expand(mean + std * np.array([low, high])[:, None], median, knee)
+
+    def beyond_the_range(room: Floats | float) -> Floats:
+        """`room` is in ranges of the raw readings, below and above."""
+        outwards = np.where(counter, _ROOM_FOR_COUNTERS, room) * [[-1], [1]]
+        raw = edges + outwards[:, None] * (edges[1] - edges[0])
+        bounds: Floats = (compress(raw, median, knee) - mean) / std
+        return bounds
+
     return Scaling(
         condition_low=np.array([settings[rows].min(axis=0) for rows in conditions]),
         condition_high=np.array([settings[rows].max(axis=0) for rows in conditions]),
@@ -102,9 +108,8 @@ def fit_scaling(recorded: Recorded, conditions: list[Ints], cap: int, *, robust:
         std=std,
         low=low,
         high=high,
-        wild_below=low - room_below,
-        wild_above=high + room_above,
-        room=np.where(counter, NEVER, usual * (high - low)),
+        believed=beyond_the_range(np.where(robust & wears, max(_ROOM_FOR_WEAR, usual), usual)),
+        ordinary=beyond_the_range(usual),
         clips=robust,
         jump=np.where(counter, NEVER, 1.5 * np.quantile(moves, 0.999, axis=0)),
         stuck_after=np.where(counter, NEVER, stuck_after),
