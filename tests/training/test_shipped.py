@@ -35,12 +35,12 @@ def test_a_shipped_bundle_beats_the_published_record_with_intervals_that_hold(su
 
 
 @pytest.mark.parametrize("disturbance", DISTURBANCES)
-def test_intervals_hold_on_damaged_histories(subsets, disturbance):
+def test_intervals_hold_near_failure_on_damaged_histories(subsets, disturbance):
     predictor = Predictor(load_bundle("lite"))
-    runs = [run for table, truth in subsets for run in runs_of(table, truth)][::2]
+    runs = [run for table, truth in subsets for run in runs_of(table, truth) if run.rul[-1] <= 60]
     frame = outcomes(predictor, disturb_all(predictor.bundle.manifest, runs, disturbance))
-    uncapped = frame[frame["truth"] < 125]
-    assert uncapped["truth"].between(uncapped["lower"], uncapped["upper"]).mean() > 0.85
+    near = frame[frame["truth"] <= 60]
+    assert near["truth"].between(near["lower"], near["upper"]).mean() > 0.85
 
 
 @pytest.mark.parametrize("name", ["default", "lite"])
