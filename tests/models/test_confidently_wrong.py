@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from rulwatch_models.cycles import faults, turbofan
+from rulwatch_models.features.summary import History, history
+from rulwatch_models.features.tracker import StateTracker
 from rulwatch_models.files.reading import read_table
 from rulwatch_replay import simulate
 
@@ -73,6 +75,22 @@ def test_an_unreported_overhaul_starts_the_life_summary_afresh(predict, readings
     assert made.recovered_age[-1] == recovered[0] + 1
     assert np.abs(made.rul[-60:] - predict(readings).rul[-60:]).mean() < 8
     assert made.lower[-16] < 30 < made.lower[len(earlier) + 40]
+
+
+@pytest.mark.parametrize("gap", [20, 100, 1000])
+def test_an_overhaul_during_a_gap_is_noticed_and_a_gap_alone_is_not(live, readings, gap):
+    earlier = simulate.turbofans(1, seed=4).readings
+    ages = np.arange(1, len(earlier) + len(readings) + 1)
+    made = live(np.vstack([earlier, readings]), ages + gap * (ages > len(earlier)))
+    assert len(earlier) <= flagged(made, "recovered")[0] < len(earlier) + 5
+    ages = ages[: len(readings)]
+    assert flagged(live(readings, ages + gap * (ages > 100)), "recovered") == []
+
+
+def test_a_gap_does_not_make_an_unknown_age_known(lite, readings):
+    manifest, ages = lite.bundle.manifest, np.r_[1000:1040, 1080:1100]
+    _, states = lite.advance([b""], 0 * ages, ages, readings[: len(ages)])
+    assert history(manifest, StateTracker(manifest).unpack(states)) == [History.JOINED_LATE]
 
 
 def test_a_counter_that_starts_high_gives_the_same_whatever_it_reads(predict, readings):

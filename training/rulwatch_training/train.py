@@ -11,13 +11,14 @@ from rulwatch_models.bundles.bundle import WEIGHTS, Bundle, seal
 from rulwatch_models.bundles.manifest import Manifest, Provenance
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import DataError
+from rulwatch_models.features.screening import screen
 from rulwatch_models.inference.devices import start_on
 from rulwatch_models.inference.draws import dump_weights, load_weights
 from rulwatch_models.inference.predictor import LOWEST_CONFIDENCE
 from rulwatch_training.calibrate.quantiles import HIGHEST_CONFIDENCE
 from rulwatch_training.data.describe import Shape, describe, inherit
 from rulwatch_training.data.runs import Run, distinct, runs_of
-from rulwatch_training.data.split import check_failures, split_engines
+from rulwatch_training.data.split import FEWEST_FAILURES, check_failures, split_engines
 from rulwatch_training.fit.export import export_graphs
 from rulwatch_training.fit.loop import Progress, Workshop
 from rulwatch_training.fit.routes import by_cross_validation, by_holding_out
@@ -109,6 +110,8 @@ def _manifest(
     else:
         manifest = describe(job.name, tables[0][1].channels, fitted, job.shape, recipe, provenance)
 
+    _check_usable(manifest, everyone)
+
     def known(group: Sequence[Run]) -> tuple[str, ...]:
         return tuple(run.fingerprint(manifest) for run in group)
 
@@ -118,6 +121,19 @@ def _manifest(
         "calibrated_on": known(calibrating),
     }
     return manifest.model_copy(update={"provenance": provenance.model_copy(update=seen)})
+
+
+def _check_usable(manifest: Manifest, runs: Sequence[Run]) -> None:
+    usable, example = 0, ""
+    for run in (run for run in runs if run.failed):
+        refusals = screen(manifest, run.readings)
+        if len(refusals) < len(run.ages):
+            usable += 1
+        else:
+            example = f"no cycle of engine {run.name} can be used ({refusals[0].detail})"
+        if usable == FEWEST_FAILURES:
+            return
+    raise DataError(f"training needs {FEWEST_FAILURES} usable engines that failed, and {example}")
 
 
 def _refuse_leak(base: Manifest, calibrating: Sequence[Run]) -> None:

@@ -6,12 +6,13 @@ of its own wear, further than noise would take it, and now reads as new engines 
 
 import numpy as np
 
-from rulwatch_models.arrays import Bools, Floats
+from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest, RecoveryTest
 from rulwatch_models.features.shifts import sound_averages
-from rulwatch_models.features.state import BASELINE, FASTEST, States, spans
+from rulwatch_models.features.state import BASELINE, FASTEST, States, full_weights, spans
 
 _LEAST_PATH = 2.0  # deviations; an engine that has worn less has no direction to go back in
+_AFTER_PAUSE = 0.6  # two fast averages differ by more noise than a fast and a slow one do
 
 
 def wear_path(manifest: Manifest, states: States) -> Floats:
@@ -38,8 +39,24 @@ def gain(test: RecoveryTest, path: Floats) -> Floats:
     return back * (distance_from_new(test, now) <= test.like_new)
 
 
+def note_pauses(manifest: Manifest, states: States, ages: Ints) -> None:
+    """Before a cycle is taken in, keep the wear from before a long gap, such as a workshop stay."""
+    paused = (ages - states["used_age"] > 2 * spans(manifest)[0]) & (states["seen"] > 0)
+    if manifest.recovery_test and paused.any():
+        states["pause_age"][paused] = ages[paused]
+        states["before_pause"][paused] = wear_path(manifest, states[paused])[2]
+
+
 def has_recovered(manifest: Manifest, states: States) -> Bools:
     """(engines,)"""
     if (test := manifest.recovery_test) is None:
         return np.zeros(len(states), bool)
-    return gain(test, wear_path(manifest, states)) > test.least_gain
+    path = wear_path(manifest, states)
+    gains = gain(test, path)
+    # A gap empties the averages, so after one the wear from before it stands for "lately".
+    resumed = states["used_age"] - states["pause_age"] < 4 * spans(manifest)[0]
+    if (resumed := resumed & (states["pause_age"] > 0)).any():
+        path[1] = states["before_pause"]
+        fullness = states["weights"][:, FASTEST] / full_weights(manifest)[0]
+        gains = np.maximum(gains, resumed * _AFTER_PAUSE * fullness * gain(test, path))
+    return gains > test.least_gain

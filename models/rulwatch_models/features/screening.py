@@ -10,6 +10,7 @@ import numpy as np
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest, Scaling
 
+_ROWS = 8192  # screened at a time, which bounds memory
 _FAR = 0.1  # of the range seen in training
 _UNUSUAL_DIRECTION = 2  # one in which the training engines had under half a sensor's variance
 
@@ -86,6 +87,14 @@ def standardise(manifest: Manifest, readings: Floats) -> Standardised:
 
 def screen(manifest: Manifest, readings: Floats) -> dict[int, Refusal]:
     """Find the rows of `readings`, (cycles, channels), that the bundle cannot judge."""
+    return {
+        start + row: refusal
+        for start in range(0, len(readings), _ROWS)
+        for row, refusal in _screen(manifest, readings[start : start + _ROWS]).items()
+    }
+
+
+def _screen(manifest: Manifest, readings: Floats) -> dict[int, Refusal]:
     cycles = standardise(manifest, readings)
     tolerated = manifest.scaling.spare_sensors
     # One wild sensor is a fault of that sensor. With a second, it is as likely swapped columns.

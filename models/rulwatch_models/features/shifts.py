@@ -23,6 +23,7 @@ TESTS = (
     (FASTEST + 2, BASELINE),
     (FASTEST + 2, _FLEET),
 )
+_STEP, _SLOW_STEP, _DRIFT, SLOW_DRIFT, _LEVEL = range(len(TESTS))
 _NEWER, _OLDER = map(np.array, zip(*TESTS, strict=True))
 
 # Shares of a test's limit. Doing without a sound sensor costs little, so one is set aside well
@@ -82,8 +83,8 @@ def _review(
     for turn in range(most):
         misfit, disorder = misfits(precision, moved)
         if turn == 0:
-            states["disorder"][rows] = disorder[[0, 3]].T
-        states["noisy"][rows] = disorder[0] + disorder[1] > 2 * _NOISY
+            states["disorder"][rows] = disorder[[_STEP, SLOW_DRIFT]].T
+        states["noisy"][rows] = disorder[_STEP] + disorder[_SLOW_STEP] > 2 * _NOISY
         share = (misfit / limits[:, None]).max(axis=0)
         doubtful = share > np.where(was_aside[rows], _CLEARED, _SUSPECT)
         doubtful &= ~states["aside"][rows]
@@ -99,8 +100,8 @@ def _review(
 
 
 def _duties(tests: ShiftTests, states: States) -> Ints:
-    duties: Ints = np.array([*tests.duties, 0])[home_condition(states)]
-    return duties
+    home = home_condition(states)
+    return np.where(home < 0, 0, np.array(tests.duties)[home])
 
 
 def sound_averages(manifest: Manifest, states: States) -> Floats:
@@ -110,7 +111,7 @@ def sound_averages(manifest: Manifest, states: States) -> Floats:
         return means
     sensors, channels = len(manifest.used.sensors), len(manifest.used.names)
     read = means[rows, :, :sensors]
-    precision = tests.precision[_duties(tests, states)[rows], -1]  # that of the fleet's test
+    precision = tests.precision[_duties(tests, states)[rows], _LEVEL]
     implied = fill_in(precision[:, None], read, states["aside"][rows, None])
     counts = states["conditions"][rows]
     mix = counts / counts.sum(axis=1, keepdims=True)

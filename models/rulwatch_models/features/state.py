@@ -82,6 +82,8 @@ def record_type(manifest: Manifest) -> np.dtype[np.void]:
             ("latest", "f8", (indicators,)),  # the wear indicators, hardly smoothed
             ("roughness", "f8", (indicators,)),  # a sum of how far they stray from their average
             ("disorder", "f8", (2,)),  # how unlike training the sensors move: lately, and since new
+            ("pause_age", "i8"),  # just after the newest gap that emptied the fastest average
+            ("before_pause", "f8", (indicators,)),  # the wear indicators as that gap began
             ("window", "f4", (manifest.window, manifest.buffer_width)),  # the buffer
             ("conditions", "i4", (len(manifest.scaling.wear),)),  # the cycles used in each
             ("repeats", "i4", (sensors,)),

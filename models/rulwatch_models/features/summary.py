@@ -8,7 +8,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from rulwatch_models.arrays import Floats, Ints
+from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest
 from rulwatch_models.features.shifts import sound_averages
 from rulwatch_models.features.state import (
@@ -102,7 +102,7 @@ class _Parts:
         only the cycles since then count.
         """
         first_age, used_age = self._states["first_age"], self._states["used_age"]
-        late = first_age > self._manifest.pace.late_after
+        late = _start_unknown(self._manifest, self._states)
         age = self._in_caps(used_age - np.where(late, first_age - 1, 0))
         return np.column_stack([age, np.log(age + 0.1), np.log(age + 0.02), late])
 
@@ -158,13 +158,19 @@ def summary_columns(manifest: Manifest) -> list[str]:
 def history(manifest: Manifest, states: States) -> Ints:
     """The `History` of each engine, (engines,)."""
     baseline_cycles = BASELINE_SHARE * manifest.cap
-    late = states["first_age"] > manifest.pace.late_after
+    late = _start_unknown(manifest, states)
     kinds = np.where(states["noisy"], History.NOISY, History.WHOLE)
     kinds[states["ambiguous"]] = History.AMBIGUOUS_SHIFT
     kinds[late] = History.JOINED_LATE
-    kinds[states["longest_gap"] > baseline_cycles / 2] = History.INTERRUPTED
+    kinds[(states["longest_gap"] > baseline_cycles / 2) & ~late] = History.INTERRUPTED
     kinds[late & (states["seen"] * manifest.pace.step < baseline_cycles)] = History.JUST_JOINED
     return kinds
+
+
+def _start_unknown(manifest: Manifest, states: States) -> Bools:
+    """Missing the first few cycles earns the flag `joined_late`, but leaves the age known."""
+    unknown: Bools = states["first_age"] > manifest.pace.late_after
+    return unknown
 
 
 def apart_from_sensors(kinds: Ints) -> Ints:

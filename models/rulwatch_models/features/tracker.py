@@ -6,7 +6,7 @@ import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest
-from rulwatch_models.features.recovery import has_recovered
+from rulwatch_models.features.recovery import has_recovered, note_pauses
 from rulwatch_models.features.screening import Standardised, standardise
 from rulwatch_models.features.sensor_faults import (
     SensorFault,
@@ -33,7 +33,7 @@ _CHUNK = 2048  # states handed out at a time: this bounds memory on large inputs
 # What an engine forgets when it has recovered.
 _WEAR_SO_FAR = (
     *("seen", "gap_age", "longest_gap", "sums", "weights", "roughness"),
-    *("conditions", "aside", "shifted"),
+    *("conditions", "aside", "shifted", "pause_age"),
 )
 
 
@@ -126,6 +126,7 @@ class StateTracker:
         projection = manifest.scaling.wear[cycles.condition]
         wear = (sensors[:, None] @ projection[:, :-1])[:, 0] + projection[:, -1]
         values = np.column_stack([sensors, cycles.settings, wear, faulty.mean(axis=1)])
+        note_pauses(manifest, states, ages)
         self._remember(states, ages, values, cycles.condition)
         # Where wear has carried several sensors out of the known range, none can judge the others.
         review_sensors(manifest, states, undecided=cycles.far.sum(axis=1) > 1)

@@ -96,8 +96,7 @@ def _with_age(
 
 def _scores(samples: Samples, cap: int, log_odds: Callable[[Floats], Floats]) -> quantiles.Scores:
     """Score `samples`, given the predicted log-odds that each one's RUL is under a value."""
-    exact = samples.failed & (samples.rul < cap)
-    least = np.minimum(samples.rul + ~samples.failed, cap)  # a survivor outlived its last cycle
+    least, exact = samples.known_rul(cap)
     high = np.where(exact, log_odds(least + HALF_CYCLE), np.inf)
     value = quantiles.score_within(log_odds(least - HALF_CYCLE), high, np.random.default_rng(0))
     return quantiles.Scores(

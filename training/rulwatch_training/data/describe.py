@@ -25,6 +25,8 @@ _CAP_SHARE = 0.6  # of the median life
 _THRESHOLD_SHARE = 0.24  # of the cap: 30 cycles in 125
 _NEIGHBOURHOOD = 0.04  # of the cap, to each side of a cycle
 _FEWEST_CYCLES = 12
+_SMOOTH = 20  # distinct values
+_STAND_IN_DISTANCE = 20  # times the range of the other values
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,20 @@ def describe(
     settings = [key for key in channels.settings if key in present]
     sensors = [key for key in channels.sensors if key in present and key not in idle]
     table = readings[:, [channels.names.index(key) for key in settings + sensors]]
-    complete = _sound(table)
+    set_to, sensed = np.split(table, [len(settings)], axis=1)
+    absent = np.isnan(sensed)
+    # Among very many sensors some are always missing, and typical readings stand in for those.
+    patchy = absent.any(axis=1).mean() > 0.5
+    if patchy:
+        sensed = np.where(absent, np.nanmedian(sensed, axis=0), sensed)
+    complete = _sound(np.hstack([set_to, sensed]))
     if complete.sum() < _FEWEST_CYCLES:
         raise DataError(
             f"fewer than {_FEWEST_CYCLES} cycles have every reading: add engines, or drop columns"
         )
-    set_to, sensed = np.split(table, [len(settings)], axis=1)
     conditions = find_conditions(set_to[complete], sensed[complete])
+    for rows in (np.flatnonzero(complete)[rows] for rows in conditions if patchy):
+        sensed[rows] = np.where(absent[rows], np.median(sensed[rows], axis=0), sensed[rows])
     useful = varying(sensed[complete], conditions)
     if not useful.any():
         raise DataError("no sensor varies within an operating condition: check --settings")
@@ -81,7 +90,7 @@ def describe(
         engines=engines[complete],
         cycles_to_failure=to_failure[complete],
         neighbourhood=max(1, round(_NEIGHBOURHOOD * cap / pace.step)),
-        often_missing=int(np.quantile(np.isnan(sensed[:, useful]).sum(axis=1), 0.998)),
+        often_missing=int(np.quantile(absent[:, useful].sum(axis=1), 0.998)),
     )
     ours = recipe.committee is not None
     manifest = Manifest(
@@ -119,7 +128,13 @@ def inherit(
     """The manifest of an adapted bundle. Its networks need their inputs scaled as before."""
     if shape.window not in (0, base.window) or shape.cap not in (0, base.cap):
         raise DataError("an adapted bundle keeps its window and cap: train afresh to change them")
-    _, ages, readings = concatenate(runs)
+    engines, ages, readings = concatenate(runs)
+    step = _pace(np.diff(ages)[np.diff(engines) == 0], base.window, base.cap).step
+    if step != base.pace.step:
+        raise DataError(
+            f"these cycle numbers rise by {step} from row to row, and those of {base.name} by"
+            f" {base.pace.step}: train afresh, without --from"
+        )
     refusals = screen(base, readings)
     if len(refusals) > 0.05 * len(ages):
         reason, count = Counter(r.reason for r in refusals.values()).most_common(1)[0]
@@ -142,6 +157,8 @@ def inherit(
 def _sound(readings: Floats) -> Bools:
     """The cycles that have every reading, and no stand-in such as 9999 to distort the scaling."""
     sound: Bools = np.isfinite(readings).sum(axis=1) == readings.shape[1]
+    for column in readings.T:
+        sound &= ~_stands_in(column)
     if not sound.any():
         return sound
     low, median, high = np.quantile(readings[sound], [0.005, 0.5, 0.995], axis=0)
@@ -151,6 +168,16 @@ def _sound(readings: Floats) -> Bools:
     room = np.where(spans_orders, np.inf, 10 * (high - low))
     sound &= ((low - room <= readings) & (readings <= high + room)).all(axis=1)
     return sound
+
+
+def _stands_in(column: Floats) -> Bools:
+    """Where a smoothly varying channel has one extreme value, far from all of its others."""
+    values = np.unique(column[np.isfinite(column)])
+    if len(values) < _SMOOTH:
+        return np.zeros(len(column), bool)
+    low, high = values[1], values[-2]
+    room = _STAND_IN_DISTANCE * (high - low)
+    return (column < low - room) | (column > high + room)
 
 
 def _usual_cap(channels: Channels, runs: Sequence[Run], recipe: Recipe) -> int:

@@ -1,7 +1,8 @@
 """Learns how far sound engines go, so that a shifted sensor or a recovery stands out.
 
 Each limit is set by engine, not by cycle: it is one that almost no training engine ever crossed in
-its whole life. Each engine is judged by statistics that were taken without it.
+its whole life. The shift tests have many numbers to learn, so each engine is judged by those
+that were learnt without it.
 """
 
 from collections.abc import Sequence
@@ -58,7 +59,7 @@ def with_limits(manifest: Manifest, runs: Sequence[Run]) -> Manifest:
 
 def _shift_tests(manifest: Manifest, moved: Floats, engines: Ints, home: Ints) -> ShiftTests | None:
     """`moved` is (tests, cycles, sensors), and `home` is each engine's `home_condition`."""
-    drift = moved[-2:-1]
+    drift = moved[[shifts.SLOW_DRIFT]]
     unexplained = 1 / (_precision(drift)[0].diagonal() * (drift[0] ** 2).mean(axis=0).clip(1e-12))
     # A counter that leaps alone is no fault: it is how some machines announce their failure.
     checked = (manifest.scaling.jump < NEVER) & (unexplained < 1 - _LEAST_EXPLAINED)

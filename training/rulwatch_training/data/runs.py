@@ -53,12 +53,21 @@ def _is_distinctive(readings: Floats) -> bool:
 
 
 def distinct(runs: Sequence[Run]) -> list[Run]:
-    """An engine given twice could be both fitted and calibrated on, so it counts once."""
+    """An engine given twice could be both fitted and calibrated on, so it counts once.
+
+    Last year's export and this year's hold the same engine, and the longer history is kept.
+    """
 
     def identity(run: Run) -> tuple[str, bytes]:
-        return "" if _is_distinctive(run.readings) else run.name, run.readings.tobytes()
+        if _is_distinctive(run.readings):
+            return "", run.readings[:3].tobytes()
+        return run.name, run.readings.tobytes()
 
-    return list({identity(run): run for run in runs}.values())
+    kept: dict[tuple[str, bytes], Run] = {}
+    for run in runs:
+        rival = kept.get(key := identity(run), run)
+        kept[key] = max(run, rival, key=lambda each: (len(each.ages), each.failed))
+    return list(kept.values())
 
 
 def runs_of(table: Table, truth: Floats | None = None) -> list[Run]:
@@ -71,13 +80,13 @@ def runs_of(table: Table, truth: Floats | None = None) -> list[Run]:
     truth = table.truth if truth is None else truth
     order = np.lexsort((table.cycles, table.engines))
     starts = np.flatnonzero(np.diff(table.engines[order])) + 1
-    runs = []
+    runs, usual_life = [], float(np.median(table.cycles[order[np.append(starts, len(order)) - 1]]))
     for rows in np.split(order, starts):
         engine = table.engines[rows[0]]
         name = table.names[engine]
         rows = rows[_first_of_each_cycle(name, table.cycles[rows], table.readings[rows])]
         ages, failed = table.cycles[rows], name not in censored
-        _check_counter(name, ages)
+        _check_counter(name, ages, usual_life)
         left = float(truth[engine]) if failed and truth is not None else 0.0
         runs.append(Run(name, ages, table.readings[rows], float(ages[-1]) + left, failed))
     return runs
@@ -95,10 +104,11 @@ def table_of(runs: Sequence[Run], channels: Channels) -> Table:
     return Table(channels, tuple(run.name for run in runs), *concatenate(runs))
 
 
-def _check_counter(name: str, ages: Ints) -> None:
+def _check_counter(name: str, ages: Ints, usual_life: float) -> None:
     """One garbled cycle number would move the failure, and with it every true RUL of the engine."""
     steps = np.diff(ages)
-    if len(steps) > 1 and steps.max() > max(3 * (steps.sum() - steps.max()), 100):
+    others = usual_life if usual_life != ages[-1] else 0  # an engine cannot vouch for itself
+    if len(steps) > 1 and steps.max() > max(3 * (steps.sum() - steps.max()), 100, others):
         before, after = ages[steps.argmax() :][:2]
         raise DataError(f"engine {name} leaps from cycle {before} to {after}: correct that row")
 

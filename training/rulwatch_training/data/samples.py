@@ -45,6 +45,11 @@ class Samples:
     def __len__(self) -> int:
         return len(self.rul)
 
+    def known_rul(self, cap: int) -> tuple[Floats, Bools]:
+        """The least that each RUL can be, up to the cap, and whether it is exactly that."""
+        least = np.minimum(self.rul + ~self.failed, cap)  # a survivor outlived its last cycle
+        return least, self.failed & (self.rul < cap)
+
     def __getitem__(self, rows: Ints | Bools | slice) -> "Samples":
         return Samples(*(array[rows] for array in vars(self).values()))
 

@@ -48,8 +48,9 @@ def find_conditions(settings: Floats, sensors: Floats) -> list[Ints]:
 
 
 def varying(sensors: Floats, conditions: list[Ints]) -> Bools:
-    """Which sensors, (sensors,), vary within every condition. The rest cannot show wear."""
-    return np.asarray(np.all([np.ptp(sensors[rows], axis=0) > 0 for rows in conditions], axis=0))
+    """Which sensors, (sensors,), vary within the conditions of most cycles, and can show wear."""
+    cycles = sum(len(rows) * (np.ptp(sensors[rows], axis=0) > 0) for rows in conditions)
+    return np.asarray(2 * cycles > len(sensors))
 
 
 def fit_knees(sensors: Floats, conditions: list[Ints]) -> tuple[Floats, Floats]:
@@ -60,7 +61,8 @@ def fit_knees(sensors: Floats, conditions: list[Ints]) -> tuple[Floats, Floats]:
         medians[condition] = np.median(sensors[rows], axis=0)
         for sensor, distances in enumerate(np.abs(sensors[rows] - medians[condition]).T):
             # A counter that is mostly at rest has no typical distance, so its small moves serve.
-            moves = distances[distances > 0]
+            if not len(moves := distances[distances > 0]):
+                continue
             knees[condition, sensor] = 3 * np.median(distances) or np.quantile(moves, 0.25)
             far = np.quantile(moves, 0.99)
             long_tail[sensor] |= far > _LONG_TAIL * knees[condition, sensor]
@@ -76,8 +78,12 @@ def fit_scaling(recorded: Recorded, conditions: list[Ints], cap: int, *, robust:
     standard = np.empty_like(recorded.sensors)
     for condition, rows in enumerate(conditions):
         sensors = compress(recorded.sensors[rows], median[condition], knee[condition])
-        mean[condition], std[condition] = sensors.mean(axis=0), sensors.std(axis=0)
-        standard[rows] = (sensors - mean[condition]) / std[condition]
+        mean[condition] = sensors.mean(axis=0)
+        std[condition] = sensors.std(axis=0) * (np.ptp(sensors, axis=0) > 0)
+        standard[rows] = sensors - mean[condition]
+    std = np.where(std > 0, std, std.max(axis=0))  # for a sensor that is at rest in some condition
+    for condition, rows in enumerate(conditions):
+        standard[rows] /= std[condition]
 
     follows = np.diff(engines) == 0  # whether a row is of the same engine as the one before
     moves = np.abs(np.diff(standard, axis=0))[follows]

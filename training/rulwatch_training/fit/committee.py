@@ -35,7 +35,7 @@ _NOISELESS_PARTS = (
     "disorder",
 )  # they are exact, and betray no engine
 _BASELINE_NOISE = 0.2  # more for this part, which tells one engine from another most
-_LEAST_NEAR_FAILURE = 0.2  # of a batch
+_FAILURES_IN_A_BATCH = 0.2  # the least share of samples whose failure lies within the cap
 _ROWS = 8192  # predicted at a time, which bounds memory
 
 
@@ -105,13 +105,12 @@ def fit_committee(
 
 def _lesson(manifest: Manifest, samples: Samples, folds: Ints, strengths: int) -> Lesson:
     """Each target is the stretch of time in which the failure lies, and a weight."""
-    exact = samples.failed & (samples.rul < manifest.cap)
-    least = np.minimum(samples.rul + ~samples.failed, manifest.cap)
+    least, exact = samples.known_rul(manifest.cap)
     low = np.where(least > 0, from_cycles(manifest, least - HALF_CYCLE), -_FAR)
     high = np.where(exact, from_cycles(manifest, least + HALF_CYCLE), _FAR)
     # Where failures are rare they are drawn more often, and weigh as much less.
     share = max(float(samples.weight[exact].sum() / samples.weight.sum()), 1e-9)
-    boost = np.where(exact, max(1.0, _LEAST_NEAR_FAILURE / share), 1)
+    boost = np.where(exact, max(1.0, _FAILURES_IN_A_BATCH / share), 1)
     seen = _left_out(folds, FOLDS * strengths)[:, None] != folds[samples.engine]
     return Lesson(samples, np.column_stack([low, high, 1 / boost]), seen * samples.weight * boost)
 

@@ -96,7 +96,9 @@ class Fitter:
         steps, rounds = self._rounds(stage, np.random.default_rng(self.seed(name)))
         # A checkpoint is named for all that decides it, so a stale one is never picked up.
         start = safetensors.torch.save(_state(module))
-        key = _digest(name, stage, steps, self.manifest.model_dump_json(exclude=_LABELS), start)
+        taught = self.lesson.targets.tobytes(), self.lesson.samples.engine.tobytes()
+        manifest = self.manifest.model_dump_json(exclude=_LABELS)
+        key = _digest(name, stage, steps, manifest, start, *taught)
         checkpoint = self.workshop.checkpoints / f"{key[:16]}.safetensors"
         if not checkpoint.exists():
             module.requires_grad_(False)
