@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from rulwatch_models.inference.calibrated import published
 from rulwatch_models.inference.distribution import from_quantiles
 from rulwatch_training.calibrate.quantiles import LEVELS
 
@@ -35,3 +36,15 @@ def test_risk_agrees_with_the_lower_bound(live, readings, threshold):
     made = live(readings)
     np.testing.assert_array_equal(made.risk(threshold) > 0.05, made.lower < threshold)
     assert made.risk(threshold)[0] < 0.05 < 0.95 < made.risk(threshold)[-1]
+
+
+def test_age_has_no_say_beyond_the_oldest_training_engine(lite):
+    manifest = lite.bundle.manifest
+    by_age = manifest.age.model_copy(update={"weight": np.ones_like(manifest.age.weight)})
+    manifest = manifest.model_copy(update={"age": by_age})
+    ages = (manifest.oldest * np.array([1, 1.05, 1.1])).round().astype(int)
+    made = published(manifest, normal([[100]] * 3, 5), ages, history=0 * ages)
+    by_age, halfway, by_sensors = made.mean
+    assert by_age < 70
+    assert halfway == pytest.approx((by_age + 100) / 2, abs=2)
+    assert by_sensors == pytest.approx(100, abs=0.5)

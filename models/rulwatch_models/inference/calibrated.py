@@ -9,6 +9,8 @@ from rulwatch_models.inference.distribution import Distributions, from_quantiles
 from rulwatch_models.inference.monte_carlo import Estimate
 from rulwatch_models.inference.timescale import HALF_CYCLE, to_cycles
 
+_AGE_FADES_OVER = 0.1  # of the oldest training engine's age
+
 
 def band_weights(bands: Floats, rul: Floats) -> Floats:
     """Share each RUL between its two nearest bands, (cycles, bands), so that no bound jumps."""
@@ -59,6 +61,8 @@ def published(
         return sensors
     in_band = band_weights(_calibration(manifest).bands, sensors.mean)
     weight = (manifest.age.weight[history] * in_band).sum(axis=1)
+    # Cross-validation says nothing of ages that no training engine reached.
+    weight *= np.clip(1 - (ages / manifest.oldest - 1) / _AGE_FADES_OVER, 0, 1)
     return sensors.blended(from_age(manifest, ages, history), weight)
 
 
