@@ -138,7 +138,7 @@ def _is_unlike_wear(scaling: Scaling, cycles: Standardised) -> Bools:
     A worn engine may run on past every training engine. Two swapped columns do so too, but move
     against each other where wear moves them together.
     """
-    unlike = cycles.strange.sum(axis=1) > 1
+    unlike: Bools = cycles.strange.sum(axis=1) > 1
     if unlike.any():
         condition = cycles.condition[unlike]
         with np.errstate(over="ignore", invalid="ignore"):

@@ -177,7 +177,8 @@ def _stands_in(column: Floats) -> Bools:
         return np.zeros(len(column), bool)
     low, high = values[1], values[-2]
     room = _STAND_IN_DISTANCE * (high - low)
-    return (column < low - room) | (column > high + room)
+    far: Bools = (column < low - room) | (column > high + room)
+    return far
 
 
 def _usual_cap(channels: Channels, runs: Sequence[Run], recipe: Recipe) -> int:
