@@ -79,6 +79,22 @@ class Generator:
         waits = [back - out for out, back in zip(departures, self._arrivals, strict=True)]
         return len(cycles) / (self._arrivals[-1] - start), waits
 
+    def flood(self, samples: Sequence[Message], answers: int) -> float:
+        """Return the messages a second, up to the last of the predictions that they give.
+
+        Nothing answers a sample, so the broker's queue must have room for them all.
+        """
+        self._arrivals.clear()
+        start = time.perf_counter()
+        for first in range(0, len(samples), IN_FLIGHT):
+            for topic, payload in samples[first : first + IN_FLIGHT]:
+                last = self._client.publish(topic, payload, qos=1)
+            while not last.is_published():
+                self._turn(0.1, start + PATIENCE)
+        while len(self._arrivals) < answers:
+            self._turn(0.1, start + PATIENCE)
+        return len(samples) / (self._arrivals[-1] - start)
+
     def _turn(self, seconds: float, deadline: float) -> None:
         if self._client.loop(seconds) or time.perf_counter() > deadline:
             raise TimeoutError("the broker is gone, or nothing answers")
@@ -110,7 +126,7 @@ class Site:
             process.terminate()
             process.wait()
 
-    def daemon(self, bundle: str):
+    def daemon(self, bundle: str, *more: object):
         options = [
             "--broker",
             self.broker.url,
@@ -119,7 +135,7 @@ class Site:
             "--bundle",
             bundle,
         ]
-        return self.running("rulwatch", "run", *options, "--http", "127.0.0.1:0")
+        return self.running("rulwatch", "run", *options, *more, "--http", "127.0.0.1:0")
 
     def echo(self):
         return self.running(__name__, self.broker.port)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.bundles.manifest import Manifest
+from rulwatch_models.bundles.steps import sampling_for
 from rulwatch_models.cycles.admission import LifeSoFar, admit
 from rulwatch_models.cycles.readings import NamedReadings
 from rulwatch_models.errors import DataError
@@ -107,7 +108,9 @@ class Model:
             channels=manifest.channels,
             required=manifest.used,
             columns=columns,
-            sampling=sampling_of(cycle_from, cycle_step, cycle_rules),
+            sampling=sampling_for(
+                manifest, sampling_of(cycle_from, cycle_step, cycle_rules), columns or {}
+            ),
         )
         questions = Questions(self._threshold, tuple(quantiles), tuple(within))
         result = predict_table(self._predictor, table, last=last, questions=questions)

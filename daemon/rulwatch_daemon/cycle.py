@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from math import isnan
 from typing import Any, NamedTuple, Protocol
 
@@ -20,6 +21,15 @@ class UnusableError(Exception):
     keep: bool = True  # whether it might be usable later, and so belongs in quarantine
 
 
+class Form(IntEnum):
+    """How far a cycle's `source` has been read, and so what a fresh reading must still do."""
+
+    SENT = 0  # JSON, as it was sent
+    OURS = 1  # in our names, so that no column map applies
+    SELECTED = 2  # a record that `select`, a sensor's own topic or Sparkplug gave
+    BYTES = 3  # a payload that is not JSON, as text with a character for each byte
+
+
 class Arrival(NamedTuple):
     """When a cycle first came. One that goes back into quarantine keeps its place in the order."""
 
@@ -31,6 +41,8 @@ class Arrival(NamedTuple):
 
 @dataclass(slots=True)
 class Cycle:
+    """A cycle, or a sample, which has no number. Either may instead have a problem."""
+
     source: Any  # the JSON that it was read from
     number: int | None = None
     life: int | None = None
@@ -39,7 +51,14 @@ class Cycle:
     unread: str | None = None  # JSON of the fields that matched no channel
     problem: UnusableError | None = None
     held: Arrival | None = None  # set if it comes from the quarantine or the archive
-    mapped: bool = False  # whether `source` is in our names, so that no column map applies
+    form: Form = Form.SENT
+    fleet: str | None = None  # these two, where the payload gives them in place of the topic
+    engine: str | None = None
+    label: tuple[str, str] | None = None  # an unmapped field like `serial`, and its value
+    # A sample's place on the clock or counter, its own time, both in ticks, and its `readings`.
+    position: int | None = None
+    moment: int | None = None
+    row: list[float] | None = None
 
     @property
     def was_quarantined(self) -> bool:
@@ -52,7 +71,9 @@ class Reader(Protocol):
 
     named: NamedReadings
 
-    def read_one(self, source: Any, *, mapped: bool = False) -> Cycle: ...
+    def read_one(self, source: Any, form: Form = Form.SENT) -> Cycle: ...
+
+    def read_again(self, held: Cycle) -> list[Cycle]: ...
 
 
 def stack(readings: Sequence[bytes], width: int) -> Floats:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from rulwatch_daemon.messages import Alert, AlertKind
 from rulwatch_daemon.names import REPLAY_PREFIX
+from rulwatch_models.cycles.samples import cycle_number
 from rulwatch_models.features.state import State
 
 
@@ -29,6 +30,11 @@ class Engine:
     rejections: int
     behind: bool
     anomaly_countdown: int
+    label: str | None
+    first_step: int | None
+    counter: int | None
+    sampled: float
+    sample_time: int | None
     sound_for: dict[str, int]
     alerts: dict[AlertKind, Alert] = field(default_factory=dict)  # the open ones
     state: State | None = None  # None until it is rebuilt from the stored cycles
@@ -57,7 +63,12 @@ class Engine:
         """The inverse of `age`."""
         return age + self.first_cycle - 1
 
-    def forget_troubles(self) -> None:
+    def number_of(self, step: int) -> int:
+        """The number of the cycle that this step's samples make."""
+        assert self.first_step is not None
+        return self.cycle(cycle_number(step, self.first_step))
+
+    def reset_rejection_counts(self) -> None:
         """Start the counts behind `data_quality` and `anomaly` afresh."""
         self.consecutive_rejections = self.recent_unusable = self.anomaly_countdown = 0
         self.behind, self.sound_for = False, {}

@@ -5,6 +5,7 @@ import re
 from rulwatch_models.errors import DataError
 
 REPLAY_PREFIX = "replay-"
+UNNAMED = "unnamed"  # stands in for the engine or fleet of a message that names none
 NAME_RULE = "1 to 128 characters, with no /, +, # or control character"
 
 # Besides the wildcards, these are the code points for which a broker drops the connection.

@@ -12,7 +12,7 @@ from pydantic import Field, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from rulwatch_daemon import messages
-from rulwatch_daemon.inputs.json_cycles import MAX_ARRAY_CYCLES
+from rulwatch_daemon.inputs.payload import MAX_ARRAY_CYCLES
 from rulwatch_daemon.web.detail import Detail
 from rulwatch_daemon.web.overview import Overview
 

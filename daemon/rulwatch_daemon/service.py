@@ -30,6 +30,7 @@ HEARTBEAT = 1.0  # between feeding the watchdog, emptying the outbox and retryin
 HOUSEKEEPING = 60.0  # between looks for silent engines and expired replays
 MAX_TRANSACTION = 1.0  # then it takes no more, so that the watchdog and the broker hear from us
 MAX_BATCH_DELAY = 0.25  # how long a batch waits for the last one's predictions to be sent
+BACKLOG_TIME = 5.0  # after connecting, for samples that the broker kept, before any step is due
 
 log = structlog.get_logger()
 
@@ -86,7 +87,7 @@ class Service:
         self._store_failed = False
         self._online_seconds = float(store.recall("online_seconds") or 0)
         self._last_turn = time.monotonic()
-        self._next_heartbeat = self._next_housekeeping = 0.0
+        self._next_heartbeat = self._next_housekeeping = self._next_closing = 0.0
         metrics.STORE_WRITABLE.set(1)
 
     @property
@@ -115,7 +116,9 @@ class Service:
         try:
             new = load_settings()
             settings = old.model_copy(update={key: getattr(new, key) for key in RELOADABLE})
-            self._receiver = Receiver(self._store, Policy.load(settings))
+            policy = Policy.load(settings)
+            policy.check_step(self._store)
+            self._receiver = Receiver(self._store, policy)
         except Exception as error:  # whatever is wrong with the new one, the old one works
             log.error("reload failed, so the old settings stay", reason=str(error))
         else:
@@ -155,6 +158,7 @@ class Service:
         else:
             self._backoff.connected()
             self._last_turn = time.monotonic()
+            self._next_closing = self._last_turn + BACKLOG_TIME
             self._connection.begin(self._monitor, after_loss=self._backoff.had_loss)
 
     def _serve(self, connection: Connection) -> None:
@@ -172,9 +176,21 @@ class Service:
         metrics.QUEUE_DEPTH.set(len(self._batch) + len(link.inbox))
         if self._batch or housekeeping:
             self._commit(housekeeping=housekeeping)
+        if not (self._batch or link.lost) and time.monotonic() >= self._next_closing:
+            self._close_steps_due(connection)
+        for request in self._receiver.take_requests():
+            link.publish_once(*request)
         if link.lost:
             self._backoff.lost(link.lost, self._monitor.policy.settings.name)
             self._disconnect()
+
+    def _close_steps_due(self, connection: Connection) -> None:
+        if self._monitor.has_steps_due(now := time.time()):
+            with self._monitor.transaction(now, self._online_seconds):
+                self._monitor.close_steps_due()
+            connection.sender.notify()
+        else:
+            self._next_closing = time.monotonic() + HEARTBEAT
 
     def _read(self, connection: Connection) -> None:
         link, topics = connection.link, self._topics

@@ -2,9 +2,11 @@
 
 import os
 import tomllib
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import jmespath
 import platformdirs
 import pydantic_settings
 from pydantic import (
@@ -17,6 +19,7 @@ from pydantic import (
     FilePath,
     UrlConstraints,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -27,10 +30,12 @@ from rulwatch_daemon.mqtt.topics import Topics
 from rulwatch_daemon.names import NAME_RULE, is_name
 from rulwatch_models.bundles.bundle import SHIPPED
 from rulwatch_models.cycles.columns import parse_columns
+from rulwatch_models.cycles.samples import Rule, Sampling
+from rulwatch_models.errors import DataError
 
 # SIGHUP applies these. The rest shape the connection or the process, and need a restart.
 RELOADABLE = (
-    *("bundle", "confidence", "device", "passes", "columns"),
+    *("bundle", "confidence", "device", "passes", "columns", "select", "cycle_wait"),
     *("threshold", "critical", "thresholds", "silent_days", "replay_days", "max_engines"),
 )
 PASSWORD_CREDENTIAL = "mqtt-password"
@@ -79,6 +84,12 @@ class Settings(BaseSettings):
     fleets: Annotated[tuple[Name, ...], NoDecode] = ()
     cycle_topic: str | None = None
     columns: Annotated[dict[str, str], NoDecode] = {}
+    select: str | None = None
+    cycle_from: Annotated[str, Field(min_length=1)] | None = None
+    cycle_step: Annotated[str, BeforeValidator(str)] | None = None
+    cycle_rules: Annotated[dict[str, Rule], NoDecode] = {}
+    cycle_wait: Annotated[str, BeforeValidator(str)] | None = None
+    sparkplug_rebirth: bool = False
 
     bundle: str = "default"
     confidence: Annotated[float, Field(gt=0, lt=1)] = 0.9
@@ -102,6 +113,13 @@ class Settings(BaseSettings):
         template = self.cycle_topic or self.prefix + "/{fleet}/{engine}/cycle"
         return Topics(self.prefix, self.name, template, tuple(dict.fromkeys(self.fleets)))
 
+    @property
+    def from_payload(self) -> frozenset[str]:
+        """Those of `engine` and `fleet` that a payload may give."""
+        mapped, topics = set(self.columns.values()), self.topics
+        selected = {"engine", "fleet"} - topics.placeholders if self.select else set()
+        return frozenset({"engine", "fleet"} & mapped | selected)
+
     def takes(self, fleet: str) -> bool:
         return not self.fleets or fleet in self.fleets
 
@@ -112,10 +130,38 @@ class Settings(BaseSettings):
             return [fleet.strip() for fleet in value.split(",") if fleet.strip()]
         return value
 
-    @field_validator("columns", mode="before")
+    @field_validator("columns", "cycle_rules", mode="before")
     @classmethod
     def _parse_columns(cls, value: object) -> object:
-        return parse_columns(value) if isinstance(value, str) else value
+        if not isinstance(value, dict):
+            return parse_columns(value) if isinstance(value, str) else value
+        for key, target in value.items():
+            if key.startswith("cycle_") and key in cls.model_fields:
+                raise ValueError(f"{key} is a setting; move it above the first [table]")
+            if isinstance(target, dict):
+                raise ValueError(f'put quotes around a name with a dot, as in "{key}.name"')
+        return value
+
+    @field_validator("select")
+    @classmethod
+    def _check_select(cls, value: str | None) -> str | None:
+        try:
+            return value if value is None else jmespath.compile(value).expression
+        except ValueError as error:
+            raise ValueError(f"not JMESPath: {' '.join(str(error).split())}") from None
+
+    @field_validator("cycle_step", "cycle_wait")
+    @classmethod
+    def _check_length(cls, value: str | None, info: ValidationInfo) -> str | None:
+        try:
+            by_clock = value is None or Sampling.parse("", value).by_clock
+        except DataError as error:
+            if info.field_name == "cycle_step":
+                raise ValueError(str(error)) from None
+            by_clock = False
+        if info.field_name == "cycle_wait" and not by_clock:
+            raise ValueError('write a length such as "30s" or "2h"')
+        return value
 
     @field_validator("http")
     @classmethod
@@ -137,8 +183,26 @@ class Settings(BaseSettings):
             raise ValueError("there is a password, so username must be set too")
         if self.key_file and not self.cert_file:
             raise ValueError("key_file is set, so cert_file must be too")
-        self.topics.check()
+        self.topics.check(self.from_payload)
+        self._check_samples()
         return self
+
+    def _check_samples(self) -> None:
+        topics = self.topics
+        needing = {
+            **{key: getattr(self, key) for key in ("cycle_step", "cycle_rules", "cycle_wait")},
+            "{channel} in cycle_topic": "channel" in topics.placeholders,
+            "Sparkplug": topics.is_sparkplug,
+        }
+        for what, is_set in needing.items():
+            if is_set and not self.cycle_from:
+                raise ValueError(f'{what} is for samples; set cycle_from to "time" or a counter')
+        if self.sparkplug_rebirth and not topics.is_sparkplug:
+            raise ValueError("sparkplug_rebirth is set, so cycle_topic must begin spBv1.0/")
+        if topics.is_sparkplug and not (find_spec("google") and find_spec("google.protobuf")):
+            raise ValueError("Sparkplug needs protobuf: run pip install '.[sparkplug]'")
+        if self.select and topics.is_sparkplug:
+            raise ValueError("select applies to JSON, and not to Sparkplug; remove it")
 
 
 def load_settings(config: Path | None, *, needs_bundle: bool = False, **flags: object) -> Settings:

@@ -12,6 +12,7 @@ from rulwatch_daemon.errors import BrokerError
 from rulwatch_daemon.messages import Status
 from rulwatch_daemon.mqtt.link import Delivery, Link
 from rulwatch_daemon.mqtt.remote import temporary_link
+from rulwatch_daemon.mqtt.topics import SPARKPLUG
 from rulwatch_daemon.names import NAME_RULE, REPLAY_PREFIX, is_name
 from rulwatch_daemon.settings import Settings
 from rulwatch_models.cycles.channels import Channels
@@ -91,6 +92,12 @@ def stream(
     """
     if odd := [name for name in ledger.table.names if not is_name(name)]:
         raise ReplayError(f"rename engine {odd[0][:200]!r}; in a topic, a name is {NAME_RULE}")
+    levels = target.daemon.cycle_topic.split("/")
+    if "{engine}" not in levels or "{channel}" in levels or levels[0] == SPARKPLUG:
+        raise ReplayError(
+            f"daemon {target.daemon.name} reads {target.daemon.cycle_topic}, where a replay cannot"
+            " send cycles; replay at a daemon with no cycle_topic"
+        )
     topics = {name: target.cycle_topic(name) for name in ledger.table.names}
     stem = f"{target.settings.prefix}/{target.fleet}/"
 

@@ -122,6 +122,25 @@ class Bench:
             assert not self.monitor.keep_house()
             self._collect_at_commit()
 
+    def wait(self, seconds: float) -> None:
+        """Let time pass, and close the steps that are due then."""
+        self.now += seconds
+        with self.monitor.transaction(self.now, self.online_seconds):
+            self.monitor.close_steps_due()
+            self._collect_at_commit()
+
+    def follow(self, words: str, engine: str = "north/17") -> None:
+        """Give a command such as `reprocess --trust`, which the last rejection must have named."""
+        action, *flags = words.split()
+        assert (
+            " ".join(["rulwatch", action, engine, *flags])
+            in self.on("rejected", engine)[-1]["remedy"]
+        )
+        self.obey(action, engine, **{flag.removeprefix("--"): True for flag in flags})
+
+    def held(self) -> int:
+        return self.store.value("SELECT count(*) FROM quarantine")
+
     def on(self, leaf: str, engine: str = "north/17") -> list[dict]:
         topic = f"rul/{engine}/{leaf}"
         return [body for where, body, _ in self.published if where == topic and body]

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rulwatch_daemon import metrics
-from rulwatch_daemon.inputs.json_cycles import MAX_ARRAY_CYCLES, MAX_MESSAGE_BYTES
+from rulwatch_daemon.inputs.payload import MAX_ARRAY_CYCLES, MAX_MESSAGE_BYTES
 from rulwatch_daemon.logs import BURST, Throttle
 from tests.daemon.bench import changed, life, message, named
 
@@ -48,11 +48,8 @@ def test_an_existing_gateway_keeps_its_topic_and_its_names(make_bench):
 
 
 @pytest.mark.parametrize("field", [{"time": "10:00"}, {"life": 87.5}])
-def test_a_field_of_our_name_and_another_meaning_is_held_until_it_is_mapped_away(bench, field):
+def test_a_field_of_our_name_and_another_meaning_is_stored_and_costs_nothing(bench, field):
     bench.send(FIRST | field)
-    assert [(r["reason"], r["held"]) for r in bench.on("rejected")] == [("invalid", True)]
-    bench.restart(columns=dict.fromkeys(field, "ignore"))
-    bench.obey("reprocess")
     bench.assert_follows([FIRST])
     assert bench.history("cycle")[0].content["unread"] == field
 
@@ -65,21 +62,19 @@ def test_null_is_a_missing_reading(bench):
 BAD = {
     "empty": (b"", "not_json"),
     "not UTF-8": (b'{"cycle": "\xff"}', "not_json"),
-    "NaN": (changed(FIRST, T50=float("nan")), "not_json"),
     "lone surrogate": (b'{"cycle": 1, "\\ud800": 1}', "not_json"),
     "deep": (b"[" * 100_000, "not_json"),
     "oversize": (b" " * (MAX_MESSAGE_BYTES + 1), "too_large"),
     "long array": ([{}] * (MAX_ARRAY_CYCLES + 1), "too_large"),
     "empty array": ([], "invalid"),
     "number": (b"7", "invalid"),
-    "overflow": (json.dumps(FIRST).replace("518.67", "1e999").encode(), "invalid"),
+    "overflow": (json.dumps(FIRST).replace(str(named(FIRST)["T50"]), "1e999").encode(), "invalid"),
     "huge integer": (changed(FIRST, T50=10**400), "invalid"),
-    "text reading": (changed(FIRST, T50="1400"), "invalid"),
+    "text reading": (changed(FIRST, T50="1400,5"), "invalid"),
     "boolean reading": ({"cycle": 1, "T50": True}, "invalid"),
     "cycle -1": (FIRST | {"cycle": -1}, "invalid"),
     "cycle 1.5": (FIRST | {"cycle": 1.5}, "invalid"),
     "cycle 2**63": (FIRST | {"cycle": 2**63}, "invalid"),
-    "time with no zone": (FIRST | {"time": "2027-01-02T10:00:00"}, "invalid"),
     "named and positional": (FIRST | {"T50": 1400}, "invalid"),
     "short": (FIRST | {"sensors": FIRST["sensors"][1:]}, "wrong_length"),
     "a channel twice": ({"cycle": 1, **named(FIRST), "s4": 1400}, "unmapped"),

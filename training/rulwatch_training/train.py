@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from rulwatch_models.bundles.bundle import WEIGHTS, Bundle, seal
-from rulwatch_models.bundles.manifest import Manifest, Provenance
+from rulwatch_models.bundles.manifest import CycleStep, Manifest, Provenance
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import DataError
 from rulwatch_models.inference.devices import start_on
@@ -108,6 +108,9 @@ def _manifest(
         manifest = inherit(base, job.name, everyone, job.shape, provenance)
     else:
         manifest = describe(job.name, tables[0][1].channels, fitted, job.shape, recipe, provenance)
+    if sampled := tables[0][1].sampled:
+        step = CycleStep(step=sampled.sampling.step_text, rules=dict(sampled.sampling.rules))
+        manifest = manifest.model_copy(update={"sampling": step})
 
     def known(group: Sequence[Run]) -> tuple[str, ...]:
         return tuple(run.fingerprint(manifest) for run in group)

@@ -33,6 +33,7 @@ def show(
         "Sensors": ", ".join(manifest.used.sensors),
         "Not used": ", ".join(manifest.unused),
         "Conditions": str(len(manifest.scaling.mean)),
+        "Cycle step": manifest.sampling and manifest.sampling.step,
         "Window": f"{manifest.window} cycles",
         "RUL cap": f"{manifest.cap} cycles; the oldest engine reached {manifest.oldest}",
         "Alerts": f"warning below {manifest.threshold:g}, critical below {manifest.critical:g}",

@@ -69,7 +69,7 @@ def import_(
 ) -> None:
     """Load running engines' past into the store, while the daemon is stopped."""
     from rulwatch.inputs import request_for
-    from rulwatch_daemon.admin.transfer import file_columns, import_table
+    from rulwatch_daemon.admin.transfer import file_columns, file_sampling, import_table
     from rulwatch_daemon.core.policy import Policy
     from rulwatch_daemon.logs import silence_logs
     from rulwatch_daemon.settings import load_settings
@@ -79,6 +79,7 @@ def import_(
     silence_logs()
     policy = Policy.load(load_settings(config, needs_bundle=True, state=state, bundle=bundle))
     dialect = replace(dialect, columns=dialect.columns or file_columns(policy.settings.columns))
+    dialect = replace(dialect, sampling=file_sampling(policy, dialect.sampling))
     table = read_files(files, request_for(policy.predictor.bundle, dialect))
     with open_store(policy.settings.state) as store:
         policy.check_intended(store)

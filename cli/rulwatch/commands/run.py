@@ -82,18 +82,23 @@ def doctor(
         typer.FileBinaryRead | None,
         typer.Option(metavar="FILE", help="Only show how this sample message would be read."),
     ] = None,
+    topic: Annotated[str | None, typer.Option(help="With --message: its topic.")] = None,
 ) -> None:
     """Check the configuration, the bundle, the store and a round trip through the broker."""
-    from rulwatch_daemon.admin.doctor import CHECKS, explain_message
+    from rulwatch_daemon.admin.doctor import CHECKS
+    from rulwatch_daemon.admin.explain import explain_message
     from rulwatch_daemon.core.policy import Policy
-    from rulwatch_daemon.inputs.json_cycles import MAX_MESSAGE_BYTES
+    from rulwatch_daemon.inputs.payload import MAX_MESSAGE_BYTES
     from rulwatch_daemon.settings import load_settings
 
     settings = load_settings(
         config, needs_bundle=True, broker=broker, state=state, bundle=bundle, columns=columns
     )
+    if topic and not message:
+        raise RulwatchError("--topic goes with --message")
     if message:
-        cycles = list(explain_message(Policy.load(settings), message.read(MAX_MESSAGE_BYTES + 1)))
+        payload = message.read(MAX_MESSAGE_BYTES + 1)
+        cycles = list(explain_message(Policy.load(settings), payload, topic))
         typer.echo("\n\n".join(text for _, text in cycles))
         raise typer.Exit(0 if all(usable for usable, _ in cycles) else 1)
     failed = False

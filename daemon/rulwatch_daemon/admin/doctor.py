@@ -2,15 +2,11 @@
 
 import os
 import shutil
-from collections.abc import Iterator
 from contextlib import suppress
 from uuid import uuid4
 
-from rulwatch_daemon.core.decision import screen
 from rulwatch_daemon.core.policy import Policy
-from rulwatch_daemon.cycle import by_name
 from rulwatch_daemon.errors import BrokerError, StoreError
-from rulwatch_daemon.inputs.json_cycles import CycleReader
 from rulwatch_daemon.mqtt.remote import temporary_link
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store.engines import Engines
@@ -91,20 +87,3 @@ CHECKS = {
     "store": check_store,
     "broker": check_broker,
 }
-
-
-def explain_message(policy: Policy, payload: bytes) -> Iterator[tuple[bool, str]]:
-    """For each cycle in a message: whether it is usable, and how it would be read."""
-    channels, used = policy.manifest.channels.names, policy.manifest.used.names
-    screen(policy, cycles := CycleReader.of(policy).read(payload))
-    for cycle in cycles:
-        problem = cycle.problem
-        heading = {"cycle": cycle.number, "life": cycle.life, "time": cycle.time}
-        lines = [f"{key:<12} {value}" for key, value in heading.items() if value is not None]
-        for name, value in by_name(channels, cycle.readings).items() if cycle.readings else ():
-            note = "" if name in used else "  (stored, not used by this bundle)"
-            lines.append(f"{name:<12} {'missing' if value is None else value}{note}")
-        if cycle.unread:
-            lines.append(f"{'not read':<12} {cycle.unread}")
-        verdict = f"rejected, {problem.reason}: {problem.detail}" if problem else "usable"
-        yield not problem, "\n".join([*lines, verdict])

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
 import numpy as np
@@ -18,7 +18,8 @@ from rulwatch_daemon.names import split_engine
 from rulwatch_daemon.store import Store, outbox, reports
 from rulwatch_daemon.store.archive import Archive, layouts
 from rulwatch_models.cycles.columns import CYCLE, IGNORE
-from rulwatch_models.cycles.table import Table
+from rulwatch_models.cycles.samples import Sampling
+from rulwatch_models.cycles.table import Sampled, Table
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.spreadsheet import as_text
 
@@ -30,9 +31,23 @@ class Imported:
 
 
 def file_columns(columns: Mapping[str, str]) -> dict[str, str]:
-    """The daemon's column map, for a table, which has no place for a message's `time` or `life`."""
-    only_in_messages = CycleMessage.model_fields.keys() - {CYCLE}
+    """The daemon's column map, for a table, which has no place for `fleet` or `life`."""
+    only_in_messages = {*CycleMessage.model_fields, "fleet"} - {CYCLE, "time"}
     return {old: IGNORE if new in only_in_messages else new for old, new in columns.items()}
+
+
+def file_sampling(policy: Policy, given: Sampling | None) -> Sampling | None:
+    """How to cut a table's samples: as the daemon does. Only the column may have another name."""
+    ours = policy.sampling
+    if not (ours and given):
+        return ours or given
+    rules = given.rules_for(policy.manifest.channels, policy.settings.columns)
+    if given.step_text != ours.step_text or (given.rules and rules != policy.rules):
+        raise DataError(
+            f"the daemon makes cycles of {ours.step_text} by its own rules; leave out"
+            " --cycle-from, --cycle-step and --cycle-rules, and its settings apply"
+        )
+    return replace(ours, source=given.source)
 
 
 def import_table(store: Store, policy: Policy, table: Table, fleet: str) -> Imported:
@@ -41,13 +56,16 @@ def import_table(store: Store, policy: Policy, table: Table, fleet: str) -> Impo
     _check_import(monitor, table, fleet)
     order = np.argsort(table.engines, kind="stable")
     edges = np.searchsorted(table.engines[order], np.arange(1, len(table.names)))
-    engines = list(zip(table.names, np.split(order, edges), strict=True))
+    engines = list(enumerate(np.split(order, edges)))
     imported = Imported()
     for start in range(0, len(engines), ENGINES_AT_A_TIME):
         before = outbox.last_event_id(store)
         with monitor.transaction(time.time(), store.recall("online_seconds") or 0):
-            for name, rows in engines[start : start + ENGINES_AT_A_TIME]:
-                outcome = monitor.load(fleet, name, _as_messages(table.take(rows)))
+            for index, rows in engines[start : start + ENGINES_AT_A_TIME]:
+                name, own = table.names[index], table.take(rows)
+                if table.sampled and policy.sampling:
+                    own = _align(monitor, fleet, index, own, table.sampled)
+                outcome = monitor.load(fleet, name, _as_messages(own))
                 assert outcome  # there is room for every engine
                 imported.stored += len(outcome.accepted)
                 imported.refused.update(problem.reason for _, problem in outcome.refused)
@@ -71,6 +89,18 @@ def export_rows(store: Store, fleets: Sequence[str]) -> Iterator[list[object]]:
         for cycle in archive.life(id_, life):
             values = by_name(channels, cycle.readings).values()
             yield [label, cycle.number - first_cycle + 1, *values, status]
+
+
+def _align(monitor: Monitor, fleet: str, index: int, own: Table, sampled: Sampled) -> Table:
+    """One engine's cycles, numbered as its live samples are, which can then join its last step."""
+    name, first_step = own.names[index], int(sampled.first_steps[index])
+    by = monitor.align_steps(fleet, name, first_step)
+    last_step, fold = first_step + int(own.cycles[-1]) - 1, sampled.last_step(index)
+    readings = own.readings.copy()
+    readings[-1] = fold.readings()  # the same to rounding error, and now to the byte
+    own = replace(own, cycles=own.cycles + by, readings=readings)
+    monitor.carry_on(fleet, name, last_step, fold)
+    return own.take(own.cycles >= 1)
 
 
 def _check_import(monitor: Monitor, table: Table, fleet: str) -> None:

@@ -4,10 +4,9 @@ from typing import assert_never
 
 from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.decision import screen
-from rulwatch_daemon.core.intake import retake
 from rulwatch_daemon.core.lives import move, overhaul, retire
-from rulwatch_daemon.core.troubles import Streak
-from rulwatch_daemon.cycle import Cycle, by_name
+from rulwatch_daemon.core.routing import reprocess
+from rulwatch_daemon.cycle import Cycle, Form, by_name
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.errors import CommandError
 from rulwatch_daemon.messages import (
@@ -21,6 +20,7 @@ from rulwatch_daemon.messages import (
     Response,
     Retire,
 )
+from rulwatch_daemon.names import UNNAMED
 from rulwatch_models.errors import RulwatchError
 
 
@@ -45,7 +45,7 @@ def obey(context: Context, fleet: str, name: str, command: Command | Response) -
     # A refusal is remembered too: left retained, the command must not take effect months later.
     answer = response.model_dump_json()
     journal.add_command(fleet, name, command.id, message, answer)
-    if engine:
+    if engine and context.engines.find(fleet, name):  # it may just have been removed
         journal.add_to_history(engine, "command", f'{{"command":{message},"response":{answer}}}')
     return response
 
@@ -137,18 +137,27 @@ def _corrected(context: Context, readings: bytes, time: str | None, amend: Amend
         changes[channel] = reading
     values = by_name(channels, readings) | changes
     source = {"cycle": amend.cycle, "time": time, "values": values}
-    return context.reader.read_one(source, mapped=True)
+    return context.reader.read_one(source, Form.OURS)
 
 
 def _reprocess(context: Context, engine: Engine, command: Reprocess) -> str:
     quarantine = context.quarantine
-    released = quarantine.release_all(engine)
-    taken = retake(context, engine, released, Streak.of(engine), trust=command.trust)
+    released, taken = reprocess(context, engine, trust=command.trust)
     left = [held.id for held in quarantine.held(engine)]
     if command.discard:
         quarantine.remove(left)
         if not engine.watched:
             detail = "its held cycles were discarded"
             context.alerts.clear(engine, "data_quality", detail, **command.signature())
+    if engine.name == UNNAMED and not (engine.has_cycles or quarantine.held(engine)):
+        _remove_stand_in(context, engine)
     fate = "discarded" if command.discard else "still held"
-    return f"of {len(released)} held cycles, {taken} joined the life and {len(left)} are {fate}"
+    return f"of {released} held cycles, {taken} joined the life and {len(left)} are {fate}"
+
+
+def _remove_stand_in(context: Context, engine: Engine) -> None:
+    """It was there only to hold messages that named no engine."""
+    if engine.first_step is None and not context.engines.has_ended_life(engine):
+        context.alerts.clear_all(engine, "nothing is held any more")
+        context.journal.withdraw_all(engine)
+        context.engines.delete(engine)

@@ -9,6 +9,7 @@ from rulwatch_daemon.store.archive import Archive
 from rulwatch_daemon.store.engines import Engines
 from rulwatch_daemon.store.journal import Journal
 from rulwatch_daemon.store.quarantine import Quarantine
+from rulwatch_daemon.store.steps import Steps
 
 
 class Context:
@@ -16,6 +17,8 @@ class Context:
         self.store, self.policy, self.reader = store, policy, reader
         self.archive = Archive(store, policy.manifest.channels.names)
         self.quarantine = Quarantine(store, reader, policy.manifest.channels.names)
+        rules = dict(zip(policy.manifest.channels.names, policy.rules, strict=True))
+        self.steps = Steps(store, policy.sampling, rules)
         self.journal = Journal(store)
         self.alerts = Alerts(self.journal, policy)
         self.forecaster = Forecaster(policy, self.archive, self.journal, self.alerts)

@@ -14,6 +14,8 @@ from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.archive import Stored
 from rulwatch_models.cycles.admission import ANY_AGE, CONFLICT, WILD, LifeSoFar, admit, longest_step
 
+OTHER_ENGINE = "other_engine"
+
 
 @dataclass(slots=True)
 class Decision:
@@ -23,6 +25,7 @@ class Decision:
     stragglers: dict[int, dict[int, Cycle]] = field(default_factory=dict)  # by number, then life
     refused: list[tuple[Cycle, UnusableError]] = field(default_factory=list)
     repeats: int = 0
+    label: str | None = None  # the life's, once this is carried out
     believed: range = range(0)  # the ages that are not wild
     outvotes_first: bool = False  # whether the life's only cycle so far has turned out to be wild
     released: list[int] = field(default_factory=list)  # the ids that leave the quarantine
@@ -48,13 +51,13 @@ class Decision:
         Those are judged by the engine's counts of bad cycles, so the counts must not change first.
         """
         unusual = self.refused or self.stragglers or self.outvotes_first or self.far_below
-        troubled = engine.consecutive_rejections or engine.recent_unusable or engine.behind
-        return not (unusual or troubled or engine.anomaly_countdown)
+        counting = engine.consecutive_rejections or engine.recent_unusable or engine.behind
+        return not (unusual or counting or engine.anomaly_countdown)
 
 
 def screen(policy: Policy, cycles: Sequence[Cycle]) -> None:
     """Give a problem to each cycle that the bundle cannot judge."""
-    if readable := [cycle for cycle in cycles if not cycle.problem]:
+    if readable := [cycle for cycle in cycles if not cycle.problem and cycle.number is not None]:
         width = len(policy.manifest.channels.names)
         readings = stack([cycle.readings for cycle in readable], width)
         for row, refusal in policy.predictor.screen(readings).items():
@@ -90,7 +93,7 @@ def _admit(
     believed: range | None,
 ) -> Decision:
     """Find each cycle's life, and ask `admit` about those that are new to the current one."""
-    decision, manifest = Decision(engine.life, cycles), context.policy.manifest
+    decision, manifest = Decision(engine.life, cycles, label=engine.label), context.policy.manifest
     offered: list[tuple[int, Cycle]] = []
     first_offers: dict[int, bytes] = {}  # their readings, by number
     for cycle in cycles:
@@ -188,6 +191,8 @@ def _life_of(
         detail = f"the cycle is of life {cycle.life}, and the engine is in {current}"
         raise UnusableError("unknown_life", detail)
     if cycle.number >= engine.first_cycle or _may_start_at_0(context, engine):
+        check_label(cycle, decision.label)
+        decision.label = decision.label or (cycle.label and cycle.label[1])
         return cycle.life or current
     # The counter ran on through an overhaul, so this may be a straggler of the life before.
     earlier = (n for n, lives in decision.stragglers.items() if current - 1 in lives)
@@ -195,6 +200,14 @@ def _life_of(
     if not cycle.life and (reaches_back or any(n <= cycle.number for n in earlier)):
         return current - 1
     raise UnusableError("unknown_life", f"this life began at cycle {engine.first_cycle}")
+
+
+def check_label(cycle: Cycle, label: str | None) -> None:
+    """Two engines that share a topic must not become one life."""
+    if cycle.label and label and cycle.label[1] != label:
+        field, value = cycle.label
+        detail = f"its field {field!r} is {value!r}, and was {label!r} earlier in this life"
+        raise UnusableError(OTHER_ENGINE, detail)
 
 
 def _may_start_at_0(context: Context, engine: Engine) -> bool:

@@ -4,15 +4,19 @@ import shlex
 from functools import partial
 
 from rulwatch_daemon import metrics
-from rulwatch_daemon.core import troubles
+from rulwatch_daemon.core import rejections
+from rulwatch_daemon.core.anomaly import CANNOT_JUDGE
 from rulwatch_daemon.core.context import Context
-from rulwatch_daemon.core.decision import Decision, decide, screen
+from rulwatch_daemon.core.decision import OTHER_ENGINE, Decision, decide
 from rulwatch_daemon.cycle import Cycle, UnusableError
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Rejection
 from rulwatch_models.cycles.admission import CONFLICT, WILD
 
 MAX_REPORTED = 100  # rejections published for one message, and recorded for one bad streak
+
+# Why a sample is refused.
+TOO_LATE, WENT_BACK, WILD_TIME = "too_late", "went_back", "wild_time"
 
 _REMEDIES = {
     CONFLICT: "rulwatch overhaul {engine} if a new life began, "
@@ -24,14 +28,45 @@ _REMEDIES = {
     "retired": "rulwatch overhaul {engine} for a new life, or rulwatch retire {engine} --undo",
     "moved": "rulwatch move {engine} to its new name once more, "
     "or rulwatch overhaul {engine} if another engine has this name now",
+    OTHER_ENGINE: "in `columns`, map the field to engine if engines share this topic, or else to "
+    "ignore, and reload, then rulwatch reprocess {engine}; "
+    "or rulwatch overhaul {engine} if the engine was replaced",
+    WENT_BACK: "rulwatch overhaul {engine} if a new life began, "
+    "rulwatch reprocess {engine} --trust if the sample is of this life, "
+    "or else rulwatch reprocess {engine} --discard",
+    WILD_TIME: "rulwatch reprocess {engine} --trust if the time is right, "
+    "or else rulwatch reprocess {engine} --discard",
+    "too_many_missing": "map the missing sensors in `columns` and reload, or if a cycle comes in "
+    'several messages set cycle_from = "cycle" and cycle_step = 1 and restart; '
+    "then rulwatch reprocess {engine}",
+    "no_birth": 'map names like "alias 7" in `columns` and reload, then rulwatch reprocess '
+    "{engine}; or else rulwatch reprocess {engine} --discard",
+    "not_json": "send it again as JSON, then rulwatch reprocess {engine} --discard",
+    "invalid": "send it again corrected, then rulwatch reprocess {engine} --discard; or if the "
+    "field means something else, map it in `columns` and reload, then rulwatch reprocess {engine}",
 }
-_UNREADABLE_REMEDY = "fix the bundle or `columns` and reload, then rulwatch reprocess {engine}"
+_UNREADABLE_REMEDY = (
+    "fix the bundle, `columns` or `select` and reload, then rulwatch reprocess {engine}"
+)
+_FOLDED_REMEDY = (  # its samples are gone, so no other map can read them again
+    "fix the bundle and reload, then rulwatch reprocess {engine}; or fix the gateway, `columns` or "
+    "`select` for the samples to come, then rulwatch reprocess {engine} --discard"
+)
 _RESEND = "send it again once the cause is fixed; rulwatch doctor --message checks it"
+
+
+def take_cycles(context: Context, engine: Engine, cycles: list[Cycle]) -> Decision:
+    """The one place that acts on an engine while predictions for it may still be waiting."""
+    decision = decide(context, engine, cycles)
+    if not decision.is_routine(engine):
+        context.forecaster.catch_up(engine)
+    carry_out(context, engine, decision, defer=not decision.refused)
+    return decision
 
 
 def carry_out(context: Context, engine: Engine, decision: Decision, *, defer: bool = False) -> None:
     """With `defer`, the accepted cycles are predicted later, together with the batch's others."""
-    engine.life = decision.life
+    engine.life, engine.label = decision.life, decision.label
     if decision.repeats:
         context.store.after_commit(partial(metrics.REPEATS.inc, decision.repeats))
     if decision.outvotes_first:
@@ -49,24 +84,19 @@ def carry_out(context: Context, engine: Engine, decision: Decision, *, defer: bo
             f"its cycles belong to a life that has ended, and are not predicted: "
             f"it is in life {engine.life}, which began at cycle {engine.first_cycle}"
         )
-        troubles.count_rejection(context, engine, UnusableError(troubles.ENDED_LIFE, detail))
+        rejections.count_rejection(context, engine, UnusableError(rejections.ENDED_LIFE, detail))
     if decision.refused:
         _refuse(context, engine, decision)
 
 
-def retake(
-    context: Context,
-    engine: Engine,
-    cycles: list[Cycle],
-    streak: troubles.Streak,
-    *,
-    trust: bool = False,
-) -> int:
-    """Take cycles that have left the quarantine, and count those accepted. The rest go back."""
-    screen(context.policy, cycles)
-    carry_out(context, engine, decision := decide(context, engine, cycles, trust=trust))
-    troubles.resume(context, engine, streak, decision)
-    return len(decision.accepted)
+def refuse_samples(
+    context: Context, engine: Engine, refused: list[tuple[Cycle, UnusableError]], *, count: bool
+) -> None:
+    """Hold and report samples. With `count`, they count as rejected cycles do."""
+    for index, (sample, problem) in enumerate(refused):
+        is_new = _hold_and_report(context, engine, sample, problem, publish=index < MAX_REPORTED)
+        if is_new and count and problem.reason != TOO_LATE:
+            rejections.count_rejection(context, engine, problem)
 
 
 def _hold_first_cycle(context: Context, engine: Engine) -> None:
@@ -81,33 +111,43 @@ def _hold_first_cycle(context: Context, engine: Engine) -> None:
 
 def _accept(context: Context, engine: Engine, decision: Decision, *, defer: bool) -> None:
     cycles, previous = decision.accepted, engine.newest
-    troubles.mark_heard(context, engine)
-    overtaken = troubles.count_accepted(context, engine, decision)
+    rejections.mark_heard(context, engine)
+    overtaken = rejections.count_accepted(context, engine, decision)
     for cycle in cycles.values():
         context.archive.add(engine.id, engine.life, cycle, context.journal.now)
     engine.earliest = min(cycles) if engine.earliest is None else min(engine.earliest, *cycles)
     engine.newest = max(previous or 0, *cycles)
     context.forecaster.predict_new(engine, cycles, previous, defer=defer)
     if overtaken:  # only now, since the predictions end an earlier, critical alert
-        troubles.warn_if_many(context, engine, overtaken)
+        rejections.warn_if_many(context, engine, overtaken)
     context.store.after_commit(partial(metrics.CYCLES.inc, len(cycles)))
 
 
 def _refuse(context: Context, engine: Engine, decision: Decision) -> None:
     """Hold and report what was refused. A cycle that was held before goes back unreported."""
-    quarantine, now = context.quarantine, context.journal.now
     reported, overtaken = 0, {id(cycle) for cycle in decision.up_to_last_accepted()}
     for cycle, problem in decision.refused:
-        if cycle.was_quarantined:
-            quarantine.hold(engine, cycle, problem.reason, now)
-        elif not cycle.held and problem.keep and quarantine.contains(engine, cycle, problem.reason):
-            context.store.after_commit(metrics.REPEATS.inc)
-        else:
-            held = problem.keep and quarantine.hold(engine, cycle, problem.reason, now)
-            _report(context, engine, cycle, problem, held=held, publish=reported < MAX_REPORTED)
+        if _hold_and_report(context, engine, cycle, problem, publish=reported < MAX_REPORTED):
             reported += 1
             if id(cycle) not in overtaken:  # the others were counted with the accepted ones
-                troubles.count_rejection(context, engine, problem, cycle.number)
+                rejections.count_rejection(context, engine, problem, cycle.number)
+
+
+def _hold_and_report(
+    context: Context, engine: Engine, cycle: Cycle, problem: UnusableError, *, publish: bool
+) -> bool:
+    """Return whether it is new, and so was reported."""
+    quarantine, now = context.quarantine, context.journal.now
+    if cycle.was_quarantined:
+        quarantine.hold(engine, cycle, problem.reason, now)
+        return False
+    held = not cycle.held and problem.keep and quarantine.contains(engine, cycle, problem.reason)
+    if held and rejections.can_be_known_again(context, cycle, problem):
+        context.store.after_commit(metrics.REPEATS.inc)
+        return False
+    held = held or (problem.keep and quarantine.hold(engine, cycle, problem.reason, now))
+    _report(context, engine, cycle, problem, held=held, publish=publish)
+    return True
 
 
 def _report(
@@ -120,6 +160,10 @@ def _report(
     publish: bool = True,
 ) -> None:
     remedy = _REMEDIES.get(problem.reason, _UNREADABLE_REMEDY) if held else _RESEND
+    if held and context.policy.sampling and problem.reason in CANNOT_JUDGE:
+        remedy = _FOLDED_REMEDY
+    elif problem.reason == TOO_LATE:
+        remedy = "none is needed, unless the gateway's clock or `life` is wrong"
     rejection = Rejection(
         reason=problem.reason,
         detail=problem.detail,

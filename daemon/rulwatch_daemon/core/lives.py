@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from rulwatch_daemon.core import anomaly
+from rulwatch_daemon.core import anomaly, closing
 from rulwatch_daemon.core.context import Context
-from rulwatch_daemon.core.intake import retake
+from rulwatch_daemon.core.rejections import Streak
 from rulwatch_daemon.core.restarts import since_restart
-from rulwatch_daemon.core.troubles import Streak
+from rulwatch_daemon.core.routing import retake
 from rulwatch_daemon.cycle import Cycle
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.errors import CommandError
@@ -16,6 +16,7 @@ from rulwatch_daemon.names import REPLAY_PREFIX, split_engine
 
 def overhaul(context: Context, engine: Engine, command: Overhaul) -> str:
     """Start a new life, with whatever cycles of it came before the command."""
+    closing.close_all(context, engine)
     life = context.archive.life(engine.id, engine.life)
     held = context.quarantine.held(engine)
     if command.at_cycle > engine.first_cycle:  # the counter runs on
@@ -30,8 +31,9 @@ def overhaul(context: Context, engine: Engine, command: Overhaul) -> str:
     streak = Streak(min(max(since, default=0), engine.consecutive_rejections), engine.rejections)
 
     _end_life(context, engine, command, "the engine was overhauled")
-    engine.forget_troubles()
-    engine.life += 1
+    engine.reset_rejection_counts()
+    closing.begin_life(context, engine, command.at_cycle)
+    engine.life, engine.label = engine.life + 1, None
     engine.first_cycle = command.at_cycle
     engine.calm_cycles = 0
     context.forecaster.revise(engine)
@@ -46,6 +48,7 @@ def retire(context: Context, engine: Engine, command: Retire) -> str:
         return _undo_retirement(context, engine)
     if not engine.watched:
         raise CommandError(f"{engine} has already {engine.status}")
+    closing.close_all(context, engine)
     _end_life(context, engine, command, "the engine was retired")
     context.journal.withdraw_prediction(engine)
     engine.status = "retired"
@@ -60,7 +63,7 @@ def move(context: Context, engine: Engine, command: Move) -> str:
     if engine.status == "moved" and target and target.id == engine.moved_to:
         context.alerts.clear_all(engine, f"its cycles went to {target}", **command.signature())
         cycles, streak = context.quarantine.release_all(engine), Streak.of(engine)
-        engine.forget_troubles()
+        engine.reset_rejection_counts()
         return f"{retake(context, target, cycles, streak)} held cycles went to {target}"
     _check_move(context, engine, target, fleet, command)
 
@@ -99,7 +102,7 @@ def _undo_retirement(context: Context, engine: Engine) -> str:
         raise CommandError(f"{engine} is not retired")
     context.engines.reopen_life(engine)
     engine.status, streak = "running", Streak.of(engine)
-    engine.forget_troubles()
+    engine.reset_rejection_counts()
     context.forecaster.revise(engine)
     cycles = context.quarantine.release_all(engine)
     _watch_again(context, engine, cycles, streak)
@@ -135,8 +138,15 @@ def _absorb(context: Context, engine: Engine, target: Engine) -> list[Cycle]:
     """Free the name `target`. Its record passes to `engine`, and its cycles are returned."""
     # It never had an overhaul, so only its cycles' own word can have put it in a later life.
     now = context.journal.now
+    closing.close_all(context, target)
     cycles = context.archive.supersede_all(target.id, now, lives_known=target.life > 1)
     cycles += context.quarantine.release_all(target)
+    if engine.first_step is not None and target.first_step is not None:
+        closing.close_all(context, engine)
+        if (earlier := engine.first_step - target.first_step) > 0:
+            closing.renumber(context, engine, earlier)
+        by = engine.number_of(target.first_step) - target.first_cycle
+        cycles = [closing.moved_up(cycle, by) for cycle in cycles]
     context.alerts.clear_all(target, f"the name passed to {engine}")
     context.journal.withdraw_all(target)
     context.engines.hand_over_record(target, engine)

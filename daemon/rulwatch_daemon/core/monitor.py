@@ -1,25 +1,28 @@
 """The way into the core: decoded input and the time go in, and one transaction comes out."""
 
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from rulwatch_daemon.core import intake
+from rulwatch_daemon.core import closing, intake, routing
 from rulwatch_daemon.core.commands import obey
 from rulwatch_daemon.core.context import Context
-from rulwatch_daemon.core.decision import Decision, decide, screen
+from rulwatch_daemon.core.decision import Decision, screen
 from rulwatch_daemon.core.policy import Policy
-from rulwatch_daemon.cycle import Cycle, Reader
-from rulwatch_daemon.engine import Engine
+from rulwatch_daemon.cycle import Cycle, Form, Reader
 from rulwatch_daemon.messages import Command, Rejection, Response
 from rulwatch_daemon.store import Store
+from rulwatch_daemon.store.steps import Step
+from rulwatch_models.cycles.open_cycle import OpenCycle
 
 DAY = 86_400
 ENGINES_AT_A_TIME = 250  # in one round of housekeeping, so that live cycles never wait long
+STEPS_AT_A_TIME = 1000
 
 
 class CyclesIn(NamedTuple):
-    """The cycles of one message."""
+    """The cycles or samples of one message. The names are for those that give none."""
 
     fleet: str
     engine: str
@@ -56,6 +59,7 @@ class Monitor:
                 self._policy_is_stored = True
             yield
             self._context.forecaster.predict_waiting()
+            self._context.steps.save()
             self.engines.save()
 
     def take(self, inputs: Sequence[Input], time_is_up: Callable[[], bool] = lambda: False) -> int:
@@ -69,7 +73,7 @@ class Monitor:
             if taken and time_is_up():
                 return taken
             if isinstance(one, CyclesIn):
-                self._take_cycles(*one)
+                routing.take(self._context, *one)
             elif isinstance(one, Rejection):
                 self._journal.rejection(None, None, one)
             elif isinstance(one, CommandIn):
@@ -78,9 +82,41 @@ class Monitor:
 
     def load(self, fleet: str, name: str, sources: Sequence[object]) -> Decision | None:
         """Take an engine's past, given in our own names, as if it had come in one array."""
-        cycles = [self._context.reader.read_one(source, mapped=True) for source in sources]
+        cycles = [self._context.reader.read_one(source, Form.OURS) for source in sources]
         screen(self.policy, cycles)
-        return self._take_cycles(fleet, name, cycles)
+        engine = routing.find_or_enrol(self._context, fleet, name)
+        return intake.take_cycles(self._context, engine, cycles) if engine else None
+
+    def align_steps(self, fleet: str, name: str, first_step: int) -> int:
+        """Before loading a past that begins at this step: what to add to its cycles' numbers."""
+        engine = routing.find_or_enrol(self._context, fleet, name)
+        assert engine
+        if engine.first_step is None:
+            closing.count_from(self._context, engine, first_step)
+        elif first_step < engine.first_step and engine.life == 1:
+            closing.renumber(self._context, engine, engine.first_step - first_step)
+        return engine.number_of(first_step) - 1
+
+    def carry_on(self, fleet: str, name: str, step: int, fold: OpenCycle) -> None:
+        """Let live samples join the last step of a past, unless it has some already."""
+        engine, steps = self.engines.find(fleet, name), self._context.steps
+        assert engine
+        if steps.find(engine.id, step):
+            return
+        readings = array("d", fold.readings()).tobytes()
+        steps.put(Step(engine.id, step, fold, self._journal.now, closings=1, closed_as=readings))
+
+    def has_steps_due(self, now: float) -> bool:
+        return bool(self.policy.sampling and self._context.steps.engines_due(now, 1))
+
+    def close_steps_due(self) -> None:
+        """Make cycles of some of the steps whose wait is over."""
+        context, now = self._context, self._journal.now
+        for names in context.steps.engines_due(now, STEPS_AT_A_TIME):
+            engine = self.engines.find(*names)
+            assert engine
+            steps = context.steps.open_before(engine.id)
+            closing.close(context, engine, [step for step in steps if (step.due or 0) <= now])
 
     def keep_house(self, time_is_up: Callable[[], bool] = lambda: False) -> bool:
         """Do a share of the work that time or a new policy brings. Return whether more is left."""
@@ -97,25 +133,6 @@ class Monitor:
             if time_is_up():
                 return True
         return len(engines) == ENGINES_AT_A_TIME
-
-    def _take_cycles(self, fleet: str, name: str, cycles: list[Cycle]) -> Decision | None:
-        """The one place that acts on an engine while predictions for it may still be waiting."""
-        engine = self.engines.find(fleet, name, catch_up=False) or self._enrol(fleet, name)
-        if not engine:
-            return None
-        decision = decide(self._context, engine, cycles)
-        if not decision.is_routine(engine):
-            self._context.forecaster.catch_up(engine)
-        intake.carry_out(self._context, engine, decision, defer=not decision.refused)
-        return decision
-
-    def _enrol(self, fleet: str, name: str) -> Engine | None:
-        limit, journal = self.policy.settings.max_engines, self._journal
-        if self.engines.census().watched < limit:
-            return self.engines.create(fleet, name, journal.now, journal.online_seconds)
-        detail = f"the daemon watches {limit} engines already; retire some, or raise max_engines"
-        journal.rejection(fleet, name, Rejection(reason="too_many_engines", detail=detail))
-        return None
 
     def _notice_silence(self) -> bool:
         days = self.policy.settings.silent_days

@@ -8,13 +8,18 @@ from rulwatch_daemon.errors import SettingsError
 from rulwatch_daemon.messages import CycleMessage
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import Store
+from rulwatch_daemon.store.steps import any_counted
 from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.bundles.manifest import Manifest
-from rulwatch_models.cycles.columns import IGNORE, ROLES, match_channel
+from rulwatch_models.bundles.steps import sampling_for
+from rulwatch_models.cycles.columns import CYCLE, IGNORE, ROLES, match_channel
+from rulwatch_models.cycles.samples import TICKS, Rule, Sampling
 from rulwatch_models.inference.predictor import Predictor
 from rulwatch_models.low_rul import LowRulRule
 
-_ROLES = {*ROLES, *CycleMessage.model_fields}
+_ROLES = {*ROLES, *CycleMessage.model_fields, "fleet", "tag", "value", "quality"}
+# Seconds without a sample before a step closes. An hour meter may move only once an hour.
+SHORT_WAIT, COUNTER_WAIT = 60, 2 * 3600
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Policy:
     predictor: Predictor
     default_rule: LowRulRule
     fleet_rules: dict[str, LowRulRule]
+    sampling: Sampling | None = None  # if messages are samples
 
     @classmethod
     def load(cls, settings: Settings) -> Self:
@@ -52,10 +58,26 @@ class Policy:
         predictor = Predictor(
             bundle, confidence=settings.confidence, device=settings.device, passes=settings.passes
         )
-        return cls(settings, bundle.label, manifest, predictor, default, fleet_rules)
+        sampling = _sampling(settings, manifest)
+        return cls(settings, bundle.label, manifest, predictor, default, fleet_rules, sampling)
 
     def rule(self, fleet: str) -> LowRulRule:
         return self.fleet_rules.get(fleet, self.default_rule)
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        """For each channel, how the samples of a step become one reading."""
+        if not self.sampling:
+            return [Rule.MEAN] * len(self.manifest.channels.names)
+        return self.sampling.rules_for(self.manifest.channels, self.settings.columns)
+
+    @cached_property
+    def wait(self) -> float:
+        """Seconds after which a step closes, if no later one begins."""
+        if self.settings.cycle_wait:
+            return Sampling.parse("", self.settings.cycle_wait).step / TICKS
+        is_meter = self.sampling and not self.sampling.by_clock and self.sampling.source != CYCLE
+        return COUNTER_WAIT if is_meter else SHORT_WAIT
 
     @cached_property
     def absent_sensors(self) -> frozenset[str]:
@@ -67,12 +89,22 @@ class Policy:
 
     def check_intended(self, store: Store) -> None:
         """A forgotten --bundle must not hand a store's engines to the default one."""
+        self.check_step(store)
         stored = store.recall("policy")
         name = stored["bundle"].rpartition("@")[0] if stored else self.manifest.name
         if name != self.manifest.name and "bundle" not in self.settings.model_fields_set:
             raise SettingsError(
                 f"the store in {self.settings.state} was last run with the bundle "
                 f"{stored['bundle']}; say which to use with --bundle or --config"
+            )
+
+    def check_step(self, store: Store) -> None:
+        """A life cannot go on in cycles of another length."""
+        step = store.recall("step")
+        if step and step != (self.sampling and self.sampling.step_text) and any_counted(store):
+            raise SettingsError(
+                f"the engines in {self.settings.state} count cycles of {step}; set cycle_from, and"
+                f' cycle_step = "{step}", or give another `state` and import their past into it'
             )
 
     def summary(self) -> dict[str, Any]:
@@ -86,3 +118,17 @@ class Policy:
             "fleets": {fleet: vars(rule) for fleet, rule in self.fleet_rules.items()},
             **({"absent": sorted(self.absent_sensors)} if self.absent_sensors else {}),
         }
+
+
+def _sampling(settings: Settings, manifest: Manifest) -> Sampling | None:
+    if not settings.cycle_from:
+        return None
+    step = settings.cycle_step or (manifest.sampling and manifest.sampling.step)
+    if not step:
+        raise SettingsError(
+            'cycle_from is set, so set cycle_step too: a length such as "1h" or "1d", or a number'
+            " for a counter"
+        )
+    sampling = Sampling.parse(settings.cycle_from, step, settings.cycle_rules)
+    sampling.rules_for(manifest.channels, settings.columns)  # refuses a rule for no channel
+    return sampling_for(manifest, sampling, settings.columns)

@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 from rulwatch_daemon.cycle import UnusableError
 from rulwatch_daemon.errors import first_problem
-from rulwatch_daemon.inputs.json_cycles import decode
+from rulwatch_daemon.inputs.payload import decode
 from rulwatch_daemon.messages import COMMAND, Command, Response
 
 

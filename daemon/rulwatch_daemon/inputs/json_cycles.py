@@ -1,138 +1,263 @@
-"""From the bytes of a message to cycles, or to the reason why there are none."""
+"""From the bytes of a message to cycles or samples, or to the reason why there are none."""
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from math import nan
+from math import isnan, nan
 from struct import Struct
 from typing import Any, Self
 
-from pydantic import TypeAdapter, ValidationError
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from rulwatch_daemon.core.policy import Policy
-from rulwatch_daemon.cycle import Cycle, UnusableError
-from rulwatch_daemon.errors import first_problem
-from rulwatch_daemon.messages import CycleMessage, Reading
-from rulwatch_models.cycles.channels import Channels
-from rulwatch_models.cycles.columns import CYCLE, mapped, spelling
-from rulwatch_models.cycles.readings import MAX_NAME, NamedReadings
-from rulwatch_models.errors import DataError
-
-MAX_MESSAGE_BYTES = 2**20
-MAX_ARRAY_CYCLES = 5000
-MAX_FIELDS = 1000
-
-_NAMED_READINGS = TypeAdapter(dict[str, Reading])
-_FIELDS = frozenset(CycleMessage.model_fields)
-
-
-def decode(payload: bytes) -> Any:
-    """Strict JSON of a bounded size. The parser itself bounds the nesting."""
-    if len(payload) > MAX_MESSAGE_BYTES:
-        detail = f"a message holds at most {MAX_MESSAGE_BYTES} bytes; split it"
-        raise UnusableError("too_large", detail, keep=False)
-    try:
-        return from_json(payload, allow_inf_nan=False)
-    except ValueError as error:
-        detail = f"not UTF-8 JSON: {error}; a missing reading is null, never NaN"
-        raise UnusableError("not_json", detail, keep=False) from None
+from rulwatch_daemon.cycle import Cycle, Form, UnusableError
+from rulwatch_daemon.inputs import values
+from rulwatch_daemon.inputs.fields import (
+    FLEET,
+    LABEL,
+    LIFE,
+    SENSORS,
+    SETTINGS,
+    TIME,
+    Fields,
+    FieldSorter,
+)
+from rulwatch_daemon.inputs.payload import MAX_ARRAY_CYCLES, Selector, decode, unframed
+from rulwatch_daemon.inputs.tags import TAG, VALUE, TagJoiner
+from rulwatch_daemon.inputs.values import MAX_READING
+from rulwatch_daemon.names import NAME_RULE
+from rulwatch_models.cycles.columns import CYCLE, ENGINE, IGNORE
+from rulwatch_models.cycles.readings import NamedReadings
+from rulwatch_models.cycles.samples import MAX_POSITION, TICKS
 
 
 class CycleReader:
-    """Reads messages for one bundle's channels, through the user's column map."""
+    """Reads messages for one bundle's channels, as the user's settings say. It never raises."""
 
-    def __init__(self, channels: Channels, columns: Mapping[str, str]) -> None:
-        self._channels = channels
-        self._columns = columns
-        self._plain = CycleReader(channels, {}) if columns else self
+    def __init__(self, policy: Policy) -> None:
+        settings, manifest = policy.settings, policy.manifest
+        self._settings, self._sampling = settings, policy.sampling
+        self._channels = channels = manifest.channels
+        self._used = {channels.names.index(name) for name in manifest.used.names}
         self._pack = Struct(f"{len(channels.names)}d").pack
-        self.named = NamedReadings(channels, columns)
-        self._field = lru_cache(maxsize=4096)(self._find_field)
+        self._in_topic = settings.topics.placeholders
+        source = policy.sampling.source if policy.sampling else None
+        self.sorter = FieldSorter(channels, settings.columns, source, settings.from_payload)
+        self._plain = FieldSorter(channels, {})
+        self._selector = Selector(settings.select) if settings.select else None
+        paths_name_engines = ENGINE not in {*self._in_topic, *settings.columns.values()}
+        self.tags = TagJoiner(self.sorter, settings.columns, paths_name_engines=paths_name_engines)
+        self._has_tags = bool(settings.select) or TAG in settings.columns.values()
+        self.named = NamedReadings(channels, settings.columns)
 
     @classmethod
     def of(cls, policy: Policy) -> Self:
-        return cls(policy.manifest.channels, policy.settings.columns)
+        return cls(policy)
 
-    def read(self, payload: bytes) -> list[Cycle]:
-        """Never raises: what cannot be read comes back as a cycle with a problem."""
+    def read(self, payload: bytes, channel: str | None = None) -> list[Cycle]:
+        """What cannot be read comes back as a cycle with a problem. `channel` is the topic's."""
+        try:
+            try:
+                sent = decode(payload)
+            except UnusableError:
+                if channel is None:
+                    raise
+                sent = unframed(payload).decode(errors="replace")  # such as `nan` or `+3.1`
+        except UnusableError as problem:
+            return [Cycle(payload.decode("latin-1"), problem=problem, form=Form.BYTES)]
+        return self._read_sent(sent, channel)
+
+    def read_replayed(self, payload: bytes) -> list[Cycle] | None:
+        """A cycle as `rulwatch replay` sends it, whatever the site's own gateways do."""
         try:
             sent = decode(payload)
-        except UnusableError as problem:
-            return [Cycle(None, problem=problem)]
-        if not isinstance(sent, list):
-            return [self.read_one(sent)]
-        if not 0 < len(sent) <= MAX_ARRAY_CYCLES:
-            detail = f"an array holds 1 to {MAX_ARRAY_CYCLES} cycles, and this has {len(sent)}"
-            reason = "too_large" if sent else "invalid"
-            return [Cycle(None, problem=UnusableError(reason, detail, keep=False))]
-        return [self.read_one(one) for one in sent]
+        except UnusableError:
+            return None
+        is_ours = isinstance(sent, dict) and sent.keys() == {CYCLE, SETTINGS, SENSORS}
+        return [self.read_one(sent, Form.OURS)] if is_ours else None
 
-    def read_one(self, source: Any, *, mapped: bool = False) -> Cycle:
-        """Read one cycle's decoded JSON. If `mapped`, it is in our names already. Never raises."""
-        if mapped and self._columns:
-            return self._plain.read_one(source, mapped=True)
-        cycle = Cycle(source, mapped=mapped)
+    def read_again(self, held: Cycle) -> list[Cycle]:
+        """All that today's settings find in what was held."""
+        if held.form is Form.BYTES:
+            return self.read(held.source.encode("latin-1"))
+        if held.form is Form.SENT and not held.readings:
+            return self._read_sent(held.source, None)
+        if held.form is Form.SELECTED and isinstance(held.source, dict):
+            return self.read_records([self.tags.shortened(held.source)], held.form)
+        return [held]
+
+    def read_one(self, source: Any, form: Form = Form.SENT) -> Cycle:
+        """Read one record."""
+        cycle = Cycle(source, form=form)
         try:
-            fields, flat = self._split(source)
-            message = CycleMessage.model_validate(fields)
-            cycle.number, cycle.life = message.cycle, message.life
-            cycle.time = message.time.isoformat() if message.time else None
-            self._fill(cycle, message, flat)
-        except ValidationError as error:
-            # A gateway's own `time` or `life` may mean something else, and `columns` can say so.
-            keep = all(problem["loc"][0] in ("time", "life") for problem in error.errors())
-            cycle.problem = UnusableError("invalid", first_problem(error), keep=keep)
-        except DataError as error:
-            cycle.problem = UnusableError("unmapped", str(error))
+            if form is Form.BYTES:
+                raise UnusableError("not_json", "not UTF-8 JSON")
+            if not isinstance(source, dict) or not source:
+                raise UnusableError("invalid", "a cycle is a JSON object with at least one field")
+            fields = (self._plain if form is Form.OURS else self.sorter).sort(source)
+            if form is not Form.OURS:
+                self._read_names(cycle, fields)
+            if self._sampling and form is not Form.OURS:
+                self._read_sample(cycle, fields)
+            else:
+                self._read_cycle(cycle, fields)
         except UnusableError as problem:
             cycle.problem = problem.with_traceback(None)
         return cycle
 
-    def _bytes(self, readings: Sequence[float | None]) -> bytes:
-        # Adding zero turns -0.0 into 0.0, so that equal readings are equal bytes.
-        return self._pack(*[nan if reading is None else reading + 0.0 for reading in readings])
+    def read_records(self, records: list[Any], form: Form) -> list[Cycle]:
+        cycles = [self.read_one(record, form) for record in records]
+        return [cycle for cycle in cycles if not self._is_empty(cycle)]
 
-    def _split(self, source: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The fields of `CycleMessage` under its names for them, and all else as it was sent."""
-        if not isinstance(source, dict) or not 0 < len(source) <= MAX_FIELDS:
-            detail = f"a cycle is a JSON object with 1 to {MAX_FIELDS} fields"
-            raise UnusableError("invalid", detail, keep=False)
-        fields: dict[str, Any] = {}
-        flat: dict[str, Any] = {}
-        for name, value in source.items():
-            if not (field := self._field(name[:MAX_NAME])):
-                flat[name] = value
-            elif field in fields:
-                raise UnusableError("unmapped", f"two fields mean {field}; map one to ignore")
-            else:
-                fields[field] = value
-        if CYCLE not in fields:
-            raise UnusableError("unmapped", "no field is called cycle; map one in `columns`")
-        return fields, flat
+    def _is_empty(self, cycle: Cycle) -> bool:
+        """Whether it is a sample of nothing but what the user has mapped to `ignore`."""
+        return not (cycle.readings or cycle.problem)
 
-    def _fill(self, cycle: Cycle, message: CycleMessage, named: dict[str, Any]) -> None:
-        if message.values:
-            if len(message.values) > MAX_FIELDS:
-                raise UnusableError("too_large", f"at most {MAX_FIELDS} values", keep=False)
-            if named.keys() & message.values.keys():
-                raise UnusableError("invalid", "a name is both in and beside values", keep=False)
-            named = named | message.values
-        by_channel = _NAMED_READINGS.validate_python(self.named.by_channel(named)) if named else {}
-        if message.sensors is not None or message.settings is not None:
-            if by_channel:
-                raise UnusableError("invalid", "readings are both named and positional", keep=False)
-            cycle.readings = self._bytes(self._positional(message))
-        elif by_channel:
-            cycle.readings = self._bytes(self.named.row(by_channel))
+    def _read_sent(self, sent: Any, channel: str | None) -> list[Cycle]:
+        form = Form.SELECTED if self._selector or channel is not None else Form.SENT
+        try:
+            if self._selector:
+                records = self._selector.records(sent)
+            elif not (records := sent if isinstance(sent, list) else [sent]):
+                raise UnusableError("invalid", "the array is empty", keep=False)
+            if len(records) > MAX_ARRAY_CYCLES:
+                detail = f"an array holds 1 to {MAX_ARRAY_CYCLES} cycles, not {len(records)}"
+                raise UnusableError("too_large", detail, keep=False)
+        except UnusableError as problem:
+            source = sent if channel is None else {channel: sent}
+            return [Cycle(source, problem=problem.with_traceback(None))]
+        if channel is not None:
+            records = [self._of_channel(channel, record) for record in records]
+        elif self._has_tags:
+            by_time = bool(self._sampling and self._sampling.by_clock)
+            records = self.tags.join(records, by_time=by_time)
+        cycles = self.read_records(records, form)
+        if self._selector and channel is None and cycles and not any(c.readings for c in cycles):
+            # The fault may be in `select`, so what is held must be the message as it was sent.
+            cycles[0].source, cycles[0].form = sent, Form.SENT
+            return cycles[:1]
+        return cycles
+
+    def _of_channel(self, channel: str, record: Any) -> dict[str, Any]:
+        """A reading from a sensor's own topic, with the time or counter that stands beside it."""
+        if not isinstance(record, dict):
+            return {channel: record}
+        if channel in record:
+            return record
+        meanings = {key: self.sorter.meaning(key) for key in record}
+        kept = (TIME, LIFE, ENGINE, FLEET)
+        beside = {key: record[key] for key, m in meanings.items() if m.role in kept or m.is_source}
+        columns = self._settings.columns
+        own = {VALUE if columns.get(key) == VALUE else key: record[key] for key in record}
+        return beside | {channel: own}
+
+    def _read_names(self, cycle: Cycle, fields: Fields) -> None:
+        """Whose it is, where the payload says so."""
+        if LABEL in fields.roles:
+            _, key, value = fields.roles[LABEL]
+            if ENGINE not in fields.roles and (label := values.name(value)):
+                cycle.label = key[:80], label
+            fields.leave_unread(LABEL)
+        for role in self._settings.from_payload:
+            if role in fields.roles:
+                if not (name := values.name(fields.get(role))):
+                    raise UnusableError("invalid", f"the {role}'s name must be {NAME_RULE}")
+                if role == FLEET and not self._settings.takes(name):
+                    raise UnusableError("unmapped", f"the fleet {name} is not among `fleets`")
+                setattr(cycle, role, name)
+            elif role not in self._in_topic and (role == ENGINE or len(self._settings.fleets) != 1):
+                raise UnusableError("unmapped", f"no field names the {role}; map one in `columns`")
+
+    def _read_cycle(self, cycle: Cycle, fields: Fields) -> None:
+        if CYCLE not in fields.roles:
+            raise UnusableError(
+                "unmapped",
+                "no field is called cycle; map one in `columns`, or for samples set `cycle_from`",
+            )
+        cycle.number = values.whole(fields.get(CYCLE), 0)
+        if cycle.number is None:
+            raise UnusableError("invalid", "cycle: write a whole number from 0 to 2147483647")
+        if TIME in fields.roles:
+            cycle.time = values.time_text(fields.get(TIME))
+            if not cycle.time:
+                fields.leave_unread(TIME)
+        self._read_life(cycle, fields)
+        if not (fields.readings or SENSORS in fields.roles or SETTINGS in fields.roles):
+            raise self._no_channel()
+        cycle.readings = self._pack(*self._row(fields))
+        if fields.unread:
+            cycle.unread = to_json(fields.unread, inf_nan_mode="null").decode()
+
+    def _read_sample(self, cycle: Cycle, fields: Fields) -> None:
+        assert self._sampling
+        name, given = self._sampling.source, fields.source
+        if given is None and name in (TIME, CYCLE):
+            given = fields.get(name)
+        if self._sampling.by_clock:
+            cycle.position = cycle.moment = values.ticks(given)
+            if cycle.position is None and (given is not None or name != TIME):
+                detail = "write it like 2027-01-02T10:00:00Z, or as a time since 1970"
+                raise UnusableError("invalid", f"{name} is missing or is no time; {detail}")
         else:
-            detail = f"no field names a channel such as {self._channels.sensors[0]}; set `columns`"
-            raise UnusableError("unmapped", detail)
-        if len(named) > len(by_channel):
-            unread = {name: named[name] for name in named if not self.named.channel(name)}
-            cycle.unread = to_json(unread, inf_nan_mode="null").decode()
+            cycle.moment, count = values.ticks(fields.get(TIME)), values.number(given)
+            if count is None or count < 0 or count > MAX_POSITION:
+                raise UnusableError("invalid", f"{name} is no number from 0 to {MAX_POSITION:,}")
+            cycle.position = None if isnan(count) else round(count * TICKS)
+        self._read_life(cycle, fields)
+        has_counter = cycle.position is not None and not self._sampling.by_clock
+        if fields.readings or has_counter or SENSORS in fields.roles:
+            cycle.row = self._row(fields)
+            cycle.readings = self._pack(*cycle.row)
+            if fields.unread:
+                cycle.unread = to_json(fields.unread, inf_nan_mode="null").decode()
+        elif not self._all_ignored(fields):
+            raise self._no_channel()
 
-    def _positional(self, message: CycleMessage) -> list[float | None]:
-        settings, sensors = message.settings or [], message.sensors or []
+    def _all_ignored(self, fields: Fields) -> bool:
+        """Whether the user has mapped to `ignore` all that could be a reading, and there is any."""
+        ignored = {
+            name
+            for name in fields.unread
+            if IGNORE in (self.sorter.meaning(key).role for key in (name, name.split(".")[-1]))
+        }
+        others = (value for name, value in fields.unread.items() if name not in ignored)
+        return bool(ignored) and all(isinstance(value, str) for value in others)
+
+    def _read_life(self, cycle: Cycle, fields: Fields) -> None:
+        if LIFE in fields.roles:
+            cycle.life = values.whole(fields.get(LIFE), 1)
+            if cycle.life is None:
+                fields.leave_unread(LIFE)
+
+    def _no_channel(self) -> UnusableError:
+        detail = f"no field names a channel such as {self._channels.sensors[0]}"
+        return UnusableError("unmapped", f"{detail}; set `columns`, or `select` for a list of tags")
+
+    def _row(self, fields: Fields) -> list[float]:
+        """A reading for each of the bundle's channels, NaN where it is missing."""
+        names = self._channels.names
+        if isinstance(fields.get(SENSORS), list) or not fields.readings:
+            row = self._positional(fields)
+        else:
+            row = [nan] * len(names)
+            for place, (_, value) in fields.readings.items():
+                row[place] = value
+        for place, value in enumerate(row):
+            if type(value) is float and -MAX_READING <= value <= MAX_READING:
+                row[place] = value + 0.0
+            elif value is not nan:
+                reading = values.number(value)
+                if reading is None and place in self._used:
+                    detail = "write a number within ±1e30 with a decimal point, or null"
+                    raise UnusableError("invalid", f"{names[place]}: {detail}")
+                row[place] = nan if reading is None else reading
+        return row
+
+    def _positional(self, fields: Fields) -> list[Any]:
+        if fields.readings:
+            raise UnusableError("invalid", "readings are both named and positional")
+        if SENSORS not in fields.roles and SETTINGS not in fields.roles:
+            return [nan] * len(self._channels.names)
+        settings, sensors = fields.get(SETTINGS) or [], fields.get(SENSORS) or []
+        if not (isinstance(settings, list) and isinstance(sensors, list)):
+            raise UnusableError("invalid", "settings and sensors are lists, or objects by name")
         expected = len(self._channels.settings), len(self._channels.sensors)
         if (len(settings), len(sensors)) != expected:
             raise UnusableError(
@@ -141,9 +266,3 @@ class CycleReader:
                 f"where the bundle takes {expected[0]} and {expected[1]}",
             )
         return settings + sensors
-
-    def _find_field(self, name: str) -> str | None:
-        """The field of `CycleMessage` that a name stands for, if any."""
-        field = spelling(mapped(name, self._columns))
-        is_channel = name not in _FIELDS and self.named.channel(name)
-        return field if field in _FIELDS and not is_channel else None

@@ -18,7 +18,7 @@ from paho.mqtt.properties import Properties, VariableByteIntegers
 from paho.mqtt.reasoncodes import ReasonCode
 
 from rulwatch_daemon.errors import BrokerError, SettingsError
-from rulwatch_daemon.inputs.json_cycles import MAX_MESSAGE_BYTES
+from rulwatch_daemon.inputs.payload import MAX_MESSAGE_BYTES
 from rulwatch_daemon.settings import Settings
 
 KEEPALIVE = 30  # seconds
@@ -43,6 +43,7 @@ class Delivery(NamedTuple):
     mid: int = 0  # its packet id, which a redelivery keeps
     qos: int = 0
     dup: bool = False  # whether the broker may have sent it before
+    retained: bool = False  # whether it comes because we subscribed, and so may be old
 
 
 class _Client(mqtt.Client):
@@ -105,6 +106,10 @@ class Link:
     def publish(self, topic: str, payload: str, *, retain: bool = False) -> int:
         """Send at QoS 1, and return the message id that its receipt will carry."""
         return self._client.publish(topic, payload, qos=1, retain=retain).mid
+
+    def publish_once(self, topic: str, payload: bytes) -> None:
+        """Send at QoS 0, as Sparkplug demands of commands."""
+        self._client.publish(topic, payload, qos=0)
 
     def take(self) -> list[Delivery]:
         deliveries, self.inbox, self._inbox_bytes = self.inbox, [], 0
@@ -243,7 +248,8 @@ class Link:
             self.inbox_since = time.monotonic()
         payload = bytes(message.payload[: MAX_MESSAGE_BYTES + 1])  # enough to reject it by size
         self._inbox_bytes += len(payload)
-        self.inbox.append(Delivery(topic, payload, message.mid, message.qos, message.dup))
+        flags = message.mid, message.qos, message.dup, message.retain
+        self.inbox.append(Delivery(topic, payload, *flags))
 
     def _on_publish(self, _: object, __: object, mid: int, reason: ReasonCode, ___: object) -> None:
         self.receipts.append((mid, str(reason) if reason.is_failure else None))

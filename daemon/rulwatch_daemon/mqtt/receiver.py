@@ -1,17 +1,19 @@
 """Hands the broker's messages to the core: decoded, and each only once."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from hashlib import blake2b
 
 from rulwatch_daemon import metrics
 from rulwatch_daemon.core.monitor import CommandIn, CyclesIn, Input, Monitor
 from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.cycle import Cycle
 from rulwatch_daemon.inputs.commands import read_command
 from rulwatch_daemon.inputs.json_cycles import CycleReader
 from rulwatch_daemon.messages import Rejection
 from rulwatch_daemon.mqtt.link import Delivery
-from rulwatch_daemon.names import NAME_RULE, is_name
+from rulwatch_daemon.mqtt.topics import SPARKPLUG, Route
+from rulwatch_daemon.names import NAME_RULE, REPLAY_PREFIX, is_name
 from rulwatch_daemon.store import Store, packets
 
 
@@ -20,6 +22,20 @@ class Receiver:
         self._store, self._topics = store, policy.settings.topics
         self._reader = CycleReader.of(policy)
         self.monitor = Monitor(store, policy, self._reader)
+        self._route = lru_cache(maxsize=2**15)(self._find_route)
+        self._sparkplug = None
+        if self._topics.is_sparkplug:
+            from rulwatch_daemon.inputs.sparkplug import SparkplugReader  # it needs an extra
+
+            rebirths = policy.settings.sparkplug_rebirth
+            self._sparkplug = SparkplugReader(store, self._reader, ask_rebirths=rebirths)
+
+    def take_requests(self) -> list[tuple[str, bytes]]:
+        """The topics and payloads that ask Sparkplug nodes for a rebirth."""
+        if not self._sparkplug:
+            return []
+        requests, self._sparkplug.requests = self._sparkplug.requests, []
+        return requests
 
     def take(
         self, batch: Sequence[Delivery], time_is_up: Callable[[], bool] = lambda: False
@@ -39,23 +55,53 @@ class Receiver:
             repeats.append(message.qos > 0 and digest == last)
             seen[mid] = digest
         pairs = zip(batch, repeats, strict=True)
-        inputs = [None if is_repeat else self._decode(message) for message, is_repeat in pairs]
-        taken = self.monitor.take(inputs, time_is_up)
+        inputs = (None if is_repeat else self._decode(message) for message, is_repeat in pairs)
+        if self._sparkplug:  # decoding changes what it remembers, so it must not run ahead
+            taken = 0
+            while taken < len(batch) and not (taken and time_is_up()):
+                taken += self.monitor.take([next(inputs)])
+            self._sparkplug.save()
+        else:
+            taken = self.monitor.take(list(inputs), time_is_up)
         self._store.after_commit(partial(metrics.REPEATS.inc, sum(repeats[:taken])))
         done = zip(batch[:taken], digests, strict=False)
         packets.remember_digests(self._store, {one.mid: digest for one, digest in done if one.qos})
         return taken
 
-    def _decode(self, message: Delivery) -> Input:
-        route = self._topics.route(message.topic)
+    def _find_route(self, topic: str) -> Route | Rejection:
+        route = self._topics.route(topic)
         if route is None or not (is_name(route.fleet) and is_name(route.engine)):
             rule = f"each name is {NAME_RULE}" if route else "this daemon does not take it"
-            return Rejection(reason="bad_topic", detail=f"{message.topic[:300]!r}: {rule}")
+            return Rejection(reason="bad_topic", detail=f"{topic[:300]!r}: {rule}")
+        return route
+
+    def _decode(self, message: Delivery) -> Input:
+        topic, payload = message.topic, message.payload
+        route = self._route(topic) if len(topic) < 1000 else self._find_route(topic)
+        if self._sparkplug and topic.startswith(f"{SPARKPLUG}/") and topic.count("/") >= 3:
+            cycles = self._sparkplug.read(topic, payload, wanted=isinstance(route, Route))
+            if isinstance(route, Route):
+                return CyclesIn(route.fleet, route.engine, cycles)
+            return route if self._topics.route(topic) else None
+        if isinstance(route, Rejection):
+            return route
         if route.kind == "cycle":
-            return CyclesIn(route.fleet, route.engine, self._reader.read(message.payload))
+            return CyclesIn(route.fleet, route.engine, self._read(route, message))
         if not message.payload:  # it only removes a retained command
             return None
         return CommandIn(route.fleet, route.engine, read_command(message.payload))
+
+    def _read(self, route: Route, message: Delivery) -> list[Cycle]:
+        policy = self.monitor.policy
+        is_shaped = policy.sampling or policy.settings.select
+        may_be_ours = is_shaped and route.fleet.startswith(REPLAY_PREFIX)
+        if may_be_ours and (cycles := self._reader.read_replayed(message.payload)):
+            return cycles
+        cycles = self._reader.read(message.payload, route.channel)
+        if message.retained and policy.sampling:
+            # It comes again at each connection, and without a time it would pass for new.
+            return [cycle for cycle in cycles if cycle.moment is not None or cycle.problem]
+        return cycles
 
 
 def _digest(message: Delivery) -> bytes:

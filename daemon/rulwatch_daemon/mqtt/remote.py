@@ -10,6 +10,7 @@ from rulwatch_daemon.messages import COMMAND, Alert, Response
 from rulwatch_daemon.mqtt.link import Link
 from rulwatch_daemon.names import split_engine
 from rulwatch_daemon.settings import Settings
+from rulwatch_models.cycles.names import engine_name
 
 
 def temporary_link(settings: Settings) -> closing[Link]:
@@ -19,11 +20,15 @@ def temporary_link(settings: Settings) -> closing[Link]:
 
 def send_command(settings: Settings, engine: str, fields: dict[str, object], wait: float) -> str:
     """Have `FLEET/ENGINE` obey a command, and return what was done."""
-    base = settings.topics.of_engine(*split_engine(engine), "")
+    fleet, name = split_engine(engine)
+    base = settings.topics.of_engine(fleet, name, "")
     with temporary_link(settings) as link:
         link.subscribe([base + "response"])
         if fields["action"] == "ack" and "revision" not in fields:
-            fields = fields | _retained_revision(link, f"{base}alert/{fields['kind']}")
+            # The daemon publishes under the plain form of a name, unless 0.1.0 stored another.
+            leaf, forms = f"alert/{fields['kind']}", {name, engine_name(name) or name}
+            topics = [settings.topics.of_engine(fleet, form, leaf) for form in sorted(forms)]
+            fields = fields | _retained_revision(link, topics)
         try:
             command = COMMAND.validate_python({"id": uuid4().hex} | fields)
         except ValidationError as error:
@@ -52,16 +57,16 @@ def send_command(settings: Settings, engine: str, fields: dict[str, object], wai
     return responses[0].detail or "done"
 
 
-def _retained_revision(link: Link, topic: str) -> dict[str, object]:
-    link.subscribe([topic])
+def _retained_revision(link: Link, topics: list[str]) -> dict[str, object]:
+    link.subscribe(topics)
     link.wait(lambda: link.ready)
     # The broker sends what is retained on a topic before it answers the next request.
-    link.subscribe([topic])
+    link.subscribe(topics)
     link.wait(lambda: link.ready)
-    payloads = [one.payload for one in link.inbox if one.topic == topic and one.payload]
+    payloads = [one.payload for one in link.inbox if one.topic in topics and one.payload]
     if not payloads:
         raise CommandError(
-            f"the broker has no alert on {topic}; check the engine's name and --kind"
+            f"the broker has no alert on {topics[0]}; check the engine's name and --kind"
         )
     alert = Alert.model_validate_json(payloads[-1])
     return {"alert": alert.id, "revision": alert.revision}

@@ -5,15 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from rulwatch_daemon.names import NAME_RULE, is_name
+from rulwatch_daemon.names import NAME_RULE, UNNAMED, is_name
 
-_PLACEHOLDERS = {"{fleet}": "(?P<fleet>[^/]*)", "{engine}": "(?P<engine>[^/]*)", "+": "[^/]*"}
+SPARKPLUG = "spBv1.0"
+
+_PLACEHOLDERS = {
+    **{f"{{{name}}}": f"(?P<{name}>[^/]*)" for name in ("fleet", "engine", "channel")},
+    "+": "[^/]*",
+}
 
 
 class Route(NamedTuple):
     kind: Literal["cycle", "command"]
     fleet: str
     engine: str
+    channel: str | None = None
 
 
 @dataclass(frozen=True)
@@ -33,10 +39,21 @@ class Topics:
         """Filters for one kind of message about every engine that this daemon takes."""
         return [self.of_engine(fleet, "+", leaf) for fleet in self.fleets or ["+"]]
 
+    @cached_property
+    def placeholders(self) -> frozenset[str]:
+        """Those of `fleet`, `engine` and `channel` that the cycle topic gives."""
+        return frozenset(re.findall(r"\{(\w+)\}", self.cycle_template))
+
+    @cached_property
+    def is_sparkplug(self) -> bool:
+        return self.cycle_template.startswith(f"{SPARKPLUG}/")
+
     def input_filters(self) -> list[str]:
-        template = self.cycle_template.replace("{engine}", "+")
+        template = self.cycle_template.replace("{engine}", "+").replace("{channel}", "+")
+        if self.is_sparkplug:  # a device needs its node's births, deaths and sequence numbers
+            template = "/".join([*template.split("/")[:4], "#"])
         cycles = [template.replace("{fleet}", fleet) for fleet in self.fleets or ["+"]]
-        return cycles + self.filters("command")
+        return [*dict.fromkeys(cycles), *self.filters("command")]
 
     def route(self, topic: str) -> Route | None:
         """What an incoming topic is about, or None if it is not for this daemon."""
@@ -45,30 +62,50 @@ class Topics:
             kind, match = "command", self._command_pattern.fullmatch(topic)
         if match is None:
             return None
-        fleet = match["fleet"] if "fleet" in match.re.groupindex else self.fleets[0]
-        return Route(kind, fleet, match["engine"]) if fleet in (self.fleets or [fleet]) else None
+        names = match.groupdict()
+        fleet = names.get("fleet", self.fleets[0] if self.fleets else UNNAMED)
+        if fleet not in (self.fleets or [fleet]):
+            return None
+        return Route(kind, fleet, names.get("engine", UNNAMED), names.get("channel"))
 
     def is_alert(self, topic: str) -> bool:
         return self._alert_pattern.fullmatch(topic) is not None
 
-    def check(self) -> None:
+    def check(self, from_payload: frozenset[str]) -> None:
         """Raise ValueError unless the prefix and the template can work together."""
         if not all(map(is_name, self.prefix.split("/"))) or self.prefix.startswith("$"):
             raise ValueError(f"prefix: each level is {NAME_RULE}, and none starts with $")
         levels = self.cycle_template.split("/")
         fixed = [level for level in levels if level and level not in _PLACEHOLDERS]
         if not all(is_name(level) and "{" not in level for level in fixed):
-            raise ValueError("cycle_topic: {fleet}, {engine} and + must each fill a whole level")
+            raise ValueError(
+                "cycle_topic: {fleet}, {engine}, {channel} and + must each fill a whole level"
+            )
         if levels[0].startswith("$"):
             raise ValueError("cycle_topic: a $share subscription would scatter an engine's cycles")
-        if levels.count("{engine}") != 1 or levels.count("{fleet}") > 1:
-            raise ValueError("cycle_topic: it needs {engine} once, and {fleet} at most once")
-        if "{fleet}" not in levels and len(self.fleets) != 1:
-            raise ValueError("cycle_topic has no {fleet}, so `fleets` must name exactly one")
+        self._check_names(levels, from_payload)
         leaves = ("prediction", "rejected", "command", "response", "alert/low_rul")
         ours = [self.of_engine("+", "+", leaf) for leaf in leaves] + [self.of_daemon("status")]
         if any(_overlap(levels, topic.split("/")) for topic in ours):
             raise ValueError("cycle_topic also matches the daemon's own topics; change the prefix")
+
+    def _check_names(self, levels: list[str], from_payload: frozenset[str]) -> None:
+        if any(levels.count(f"{{{name}}}") > 1 for name in self.placeholders):
+            raise ValueError("cycle_topic: {fleet}, {engine} and {channel} may each stand once")
+        given = self.placeholders | from_payload
+        if "engine" not in given:
+            raise ValueError("cycle_topic has no {engine}, so `columns` must map a field to engine")
+        if "fleet" not in given and len(self.fleets) != 1:
+            raise ValueError(
+                "cycle_topic has no {fleet}, so `fleets` must name exactly one, or `columns` map a "
+                "field to fleet"
+            )
+        fits = len(levels) in (4, 5) and levels[2] == "+" and "{channel}" not in levels
+        if self.is_sparkplug and not fits:
+            raise ValueError(
+                "cycle_topic: for Sparkplug write spBv1.0/{fleet}/+/+/{engine} if devices are "
+                "engines, or spBv1.0/{fleet}/+/{engine} if edge nodes are"
+            )
 
     @cached_property
     def _cycle_pattern(self) -> re.Pattern[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rulwatch_daemon.cycle import Arrival, Cycle, by_name, in_our_names
+from rulwatch_daemon.cycle import Arrival, Cycle, Form, by_name, in_our_names
 from rulwatch_daemon.store.database import Store
 
 _IN_LIFE = "engine = ? AND life = ? AND superseded IS NULL"
@@ -89,7 +89,7 @@ class Archive:
         number, time, readings = stored.number, stored.time, stored.readings
         source = in_our_names(self._channels, number, time, readings)
         held = Arrival(received, stored.id)
-        return Cycle(source, number, None, time, readings, unread, held=held, mapped=True)
+        return Cycle(source, number, None, time, readings, unread, held=held, form=Form.OURS)
 
     def supersede_all(self, engine: int, now: float, *, lives_known: bool) -> list[Cycle]:
         """`supersede` each cycle of every life. It keeps its life if that is known or was said."""

@@ -10,11 +10,13 @@ from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Alert
 from rulwatch_daemon.names import REPLAY_PREFIX
 from rulwatch_daemon.store.database import Store
+from rulwatch_models.cycles.names import engine_name
 
 # Conditions on the `engines` table, for the queries of this package.
 WATCHED = "status IN ('running', 'parked')"
 REPLAYED = f"fleet GLOB '{REPLAY_PREFIX}*'"
 
+_RECORD = ("alerts", "quarantine", "steps", "cycles", "predictions", "events", "ended_lives")
 _COLUMNS = [column.name for column in fields(Engine) if column.name not in ("alerts", "state")]
 _CHANGING = _COLUMNS[_COLUMNS.index("status") :]
 _PLAIN = attrgetter(*_CHANGING[:-1])  # the last, `sound_for`, is kept as JSON
@@ -34,10 +36,11 @@ class Engines:
         self._loaded: dict[tuple[str, str], Engine] = {}
         self._touched: dict[int, Engine] = {}  # handed out in this transaction, so maybe changed
         self._census: Census | None = None
+        self._older_names: dict[tuple[str, str], str] | None = None
 
     def find(self, fleet: str, name: str, *, catch_up: bool = True) -> Engine | None:
         """The engine of this name, with no prediction outstanding. `save` writes its changes."""
-        if engine := self._loaded.get((fleet, name)) or self._load(fleet, name):
+        if engine := self._named(fleet, name) or self._named_otherwise(fleet, name):
             self._touched[engine.id] = engine
             if catch_up:
                 self._catch_up(engine)
@@ -45,6 +48,7 @@ class Engines:
 
     def create(self, fleet: str, name: str, heard: float, heard_online: float) -> Engine:
         count, any_real = self.census()
+        name = engine_name(name) or name
         insert = "INSERT INTO engines (fleet, name, heard, heard_online) VALUES (?, ?, ?, ?)"
         self._store.execute(insert, (fleet, name, heard, heard_online))
         engine = self.find(fleet, name)
@@ -53,6 +57,7 @@ class Engines:
         return engine
 
     def rename(self, engine: Engine, fleet: str, name: str) -> None:
+        name = engine_name(name) or name
         update = "UPDATE engines SET fleet = ?, name = ? WHERE id = ?"
         self._store.execute(update, (fleet, name, engine.id))
         self._loaded[fleet, name] = self._loaded.pop((engine.fleet, engine.name))
@@ -60,7 +65,7 @@ class Engines:
 
     def delete(self, engine: Engine) -> None:
         """Remove an engine and all its record."""
-        for table in ("alerts", "quarantine", "cycles", "predictions", "events", "ended_lives"):
+        for table in _RECORD:
             self._store.execute(f"DELETE FROM {table} WHERE engine = ?", (engine.id,))
         self._store.execute("DELETE FROM engines WHERE id = ?", (engine.id,))
         del self._loaded[engine.fleet, engine.name], self._touched[engine.id]
@@ -123,6 +128,20 @@ class Engines:
 
     def has_ended_life(self, engine: Engine) -> bool:
         return bool(self._store.value("SELECT 1 FROM ended_lives WHERE engine = ?", engine.id))
+
+    def _named(self, fleet: str, name: str) -> Engine | None:
+        return self._loaded.get((fleet, name)) or self._load(fleet, name)
+
+    def _named_otherwise(self, fleet: str, name: str) -> Engine | None:
+        """The engine whose name reads the same. Release 0.1.0 stored names byte for byte."""
+        plain = engine_name(name)
+        if plain != name and (engine := self._named(fleet, plain)):
+            return engine
+        if self._older_names is None:
+            odd = self._store.execute("SELECT fleet, name FROM engines WHERE name GLOB '*[^!-~]*'")
+            self._older_names = {(its, engine_name(old)): old for its, old in odd}
+        older = self._older_names.get((fleet, plain))
+        return self._named(fleet, older) if older else None
 
     def _load(self, fleet: str, name: str) -> Engine | None:
         query = f"SELECT {', '.join(_COLUMNS)} FROM engines WHERE fleet = ? AND name = ?"

@@ -6,7 +6,7 @@ from zlib import crc32
 
 from pydantic_core import from_json, to_json
 
-from rulwatch_daemon.cycle import Arrival, Cycle, Reader, in_our_names
+from rulwatch_daemon.cycle import Arrival, Cycle, Form, Reader, in_our_names
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.database import Store
 from rulwatch_models.cycles.admission import CONFLICT, MANY, WILD
@@ -49,7 +49,7 @@ class Quarantine:
 
     def hold(self, engine: Engine, cycle: Cycle, reason: str, now: float) -> bool:
         """Keep a cycle, and say whether there was room. One that was held before always fits."""
-        mapped, checksum, text = self._stored_form(cycle, reason)
+        form, checksum, text = self._stored_form(cycle, reason)
         if self._size is None:
             self._size = count_held(self._store)
         if not cycle.held and (len(text) > MAX_HELD_BYTES or not self._make_room(engine, reason)):
@@ -63,7 +63,7 @@ class Quarantine:
             "INSERT INTO quarantine VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 *(id_, engine.id, cycle.life, cycle.number, reason),
-                *(received, follows, mapped, checksum, text, rejections),
+                *(received, follows, form, checksum, text, rejections),
             ),
         )
         self._size += 1
@@ -111,11 +111,11 @@ class Quarantine:
 
     def read(self, id_: int) -> Cycle:
         """A held cycle, read with today's bundle and column map."""
-        columns = "life, received, follows, rejections, mapped, message"
-        life, received, follows, rejections, mapped, text = self._store.execute(
+        columns = "life, received, follows, rejections, form, message"
+        life, received, follows, rejections, form, text = self._store.execute(
             f"SELECT {columns} FROM quarantine WHERE id = ?", (id_,)
         ).fetchone()
-        cycle = self._reader.read_one(from_json(text), mapped=bool(mapped))
+        cycle = self._reader.read_one(from_json(text), Form(form))
         cycle.life, cycle.held = cycle.life or life, Arrival(received, follows, id_, rejections)
         return cycle
 
@@ -149,10 +149,10 @@ class Quarantine:
             self.remove([self._store.value(middle, engine.id, reason)])
         return reason in _NEEDED_AS_WITNESSES
 
-    def _stored_form(self, cycle: Cycle, reason: str) -> tuple[bool, int, str]:
-        """The columns `mapped`, `checksum` and `message`. A huge witness keeps its readings."""
-        mapped, message = cycle.mapped, to_json(cycle.source, inf_nan_mode="null")
+    def _stored_form(self, cycle: Cycle, reason: str) -> tuple[Form, int, str]:
+        """The columns `form`, `checksum` and `message`. A huge witness keeps its readings."""
+        form, message = cycle.form, to_json(cycle.source, inf_nan_mode="null")
         if len(message) > MAX_HELD_BYTES and reason in _NEEDED_AS_WITNESSES:
             source = in_our_names(self._channels, cycle.number, cycle.time, cycle.readings)
-            mapped, message = True, to_json(source)
-        return mapped, crc32(message), message.decode()
+            form, message = Form.OURS, to_json(source)
+        return form, crc32(message), message.decode()

@@ -27,6 +27,11 @@ CREATE TABLE engines (
     behind      INTEGER NOT NULL DEFAULT 0,       -- cycles after the newest could not be used
     anomaly_countdown INTEGER NOT NULL DEFAULT 0, -- usable cycles until a critical anomaly clears
     sound_for   TEXT,  -- JSON: for how many cycles each sensor in data_quality is sound again
+    label       TEXT,                             -- this life's value of a field like `serial`
+    first_step  INTEGER,                          -- the step that is this life's first cycle
+    counter     INTEGER,                          -- the latest value of `cycle_from`, in ticks
+    sampled     REAL NOT NULL DEFAULT 0,          -- when a sample was last taken
+    sample_time INTEGER,                          -- the latest time that one gave, in ticks
     UNIQUE (fleet, name)
 ) STRICT;
 CREATE INDEX stale_engines ON engines (id) WHERE stale;
@@ -50,12 +55,32 @@ CREATE TABLE quarantine (
     reason   TEXT NOT NULL,
     received REAL NOT NULL,
     follows  INTEGER NOT NULL,  -- the id of the last cycle stored before it came
-    mapped   INTEGER NOT NULL,  -- whether `message` is in our names, so that no column map applies
+    form     INTEGER NOT NULL,  -- how far `message` has been read: see `Form` in cycle.py
     checksum INTEGER NOT NULL,  -- of `message`, to find a repeat among cycles that have no number
     message  TEXT NOT NULL,
     rejections INTEGER NOT NULL DEFAULT 0  -- its engine's, before it came
 ) STRICT;
 CREATE INDEX quarantine_by_engine ON quarantine (engine, reason, cycle, checksum);
+
+-- What has been folded of the samples of each open or recent step.
+CREATE TABLE steps (
+    engine   INTEGER NOT NULL,
+    step     INTEGER NOT NULL,  -- the time or the counter, divided by `cycle_step`
+    changed  REAL NOT NULL,     -- when it last took a sample
+    waiting_since REAL,         -- when it took the first sample that is in no cycle yet
+    due      REAL,              -- when it closes if no later step begins; null once closed
+    closings INTEGER NOT NULL,
+    closed_as BLOB,             -- the readings of its last usable cycle
+    layout   TEXT NOT NULL,     -- JSON: the channels of `fold`, each with its rule
+    fold     TEXT NOT NULL,     -- see open_cycle.py
+    PRIMARY KEY (engine, step)
+) STRICT;
+CREATE INDEX steps_by_due ON steps (due) WHERE due NOT NULL;
+
+-- JSON of the aliases and values of each Sparkplug device, and of its node, whose `device` is empty.
+CREATE TABLE sparkplug (
+    node TEXT NOT NULL, device TEXT NOT NULL, state TEXT NOT NULL, PRIMARY KEY (node, device)
+) STRICT;
 
 -- The last message that was committed under each of MQTT's 65,535 packet ids.
 CREATE TABLE packets (id INTEGER PRIMARY KEY, digest BLOB NOT NULL) STRICT;
@@ -79,6 +104,7 @@ CREATE INDEX outbox_alerts ON outbox (id) WHERE kind = 'alert';
 
 -- JSON values. `policy`: bundle, cap, sensors, confidence and thresholds in force.
 -- `online_seconds`: ever spent online. `filters`: what the broker's session is subscribed to.
+-- `step`: the `cycle_step` in which `first_step` and `steps` count.
 -- `revisions`: after a restore, the number that alerts' revisions go on from.
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
 

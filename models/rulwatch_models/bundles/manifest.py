@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidat
 
 from rulwatch_models.arrays import Floats
 from rulwatch_models.cycles.channels import Channels
+from rulwatch_models.cycles.samples import Rule
 
 FORMAT = 2
 
@@ -154,6 +155,13 @@ class Provenance(_Record):
     validation: dict[str, dict[str, float]] = {}  # scores on engines that were not fitted on
 
 
+class CycleStep(_Record):
+    """How the training samples were made into cycles, which are what the bundle's RUL counts."""
+
+    step: str
+    rules: dict[str, Rule] = {}  # by channel; the others take the mean
+
+
 class Manifest(_Record):
     """Everything in a bundle but its weights and graphs."""
 
@@ -176,6 +184,7 @@ class Manifest(_Record):
     models: dict[str, ModelSpec] = {}
     calibration: Calibration | None = None
     age: AgeModel | None = None
+    sampling: CycleStep | None = None  # if it was trained from samples
     provenance: Provenance
     files: dict[str, str] = {}  # SHA-256 by file name
 

@@ -40,6 +40,7 @@ from rulwatch_models.errors import DataError
 # Positions are whole ticks, so that 0.3 hours falls in step 3 of 0.1, where 0.3 / 0.1 is 2.999...
 TICKS = 1_000_000  # in a second since 1970, or in one unit of a counter
 MAX_POSITION = 9_000_000_000  # seconds or units; a float holds the ticks of these exactly
+LONGEST_SILENCE = 10 * 365 * 86_400 * TICKS  # a longer one means a clock that was never set
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _STEP = re.compile(rf"(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+) ?({'|'.join(_SECONDS)})?")
@@ -80,6 +81,15 @@ class Sampling:
                 raise DataError(f"{rule!r} is not a rule for {name}; write {', '.join(Rule)}")
         parsed = {name: Rule(rule) for name, rule in (rules or {}).items()}
         return cls(source, round(length * TICKS), bool(written[2]), parsed)
+
+    @property
+    def step_text(self) -> str:
+        """The step as a user would write it. Equal steps have equal texts."""
+        if not self.by_clock:
+            return f"{self.step / TICKS:.15g}"
+        units = (unit for unit in reversed(_SECONDS) if not self.step % (_SECONDS[unit] * TICKS))
+        unit = next(units, "s")
+        return f"{self.step / TICKS / _SECONDS[unit]:.15g}{unit}"
 
     def step_of(self, position: Whole) -> Whole:
         return position // self.step

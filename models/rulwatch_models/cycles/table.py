@@ -1,6 +1,6 @@
 """Cycles of many engines, as they came from a file or a DataFrame."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -8,9 +8,20 @@ import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.cycles.channels import Channels
+from rulwatch_models.cycles.open_cycle import OpenCycle
+from rulwatch_models.cycles.samples import Sampling
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """How a table's cycles were made of samples, so that more samples can carry on from them."""
+
+    sampling: Sampling  # its rules are by channel, for those that do not take the mean
+    first_steps: Ints  # (engines,) the step that is cycle 1
+    last_step: Callable[[int], OpenCycle]  # an engine's, which may be unfinished
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,7 @@ class Table:
     status_column: str | None = None  # the column of the source that gave `statuses`
     failure_cycles: Floats | None = None  # (engines,) where the source's RUL column reaches 0
     folded: bool = False  # rows were made from several of the source's, and are sorted
+    sampled: Sampled | None = None
 
     def __len__(self) -> int:
         return len(self.cycles)

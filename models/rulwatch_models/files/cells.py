@@ -12,15 +12,11 @@ from typing import Literal
 import numpy as np
 
 from rulwatch_models.arrays import Floats
+from rulwatch_models.cycles.words import MISSING
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.sheet import Column, cell_text
 
 DecimalMark = Literal[".", ","] | None  # None when no cell of the table settles it
-
-MISSING = {
-    *("", "-", "--", "?", "na", "n/a", "<na>", "nan", "null", "none"),
-    *("#n/a", "#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"),  # a formula that failed
-}
 
 _MARKS: tuple[DecimalMark, ...] = (".", ",")
 SAMPLE = 1_000  # cells of a column that tell what kind it is

@@ -1,27 +1,30 @@
 """A table whose rows are samples, or single readings, as a table of cycles."""
 
+from dataclasses import replace
 from shlex import quote
 
 import numpy as np
 import pandas as pd
 
 from rulwatch_models.arrays import Floats, Ints
+from rulwatch_models.cycles.open_cycle import OpenCycle, Sample
 from rulwatch_models.cycles.samples import (
+    LONGEST_SILENCE,
     MAX_POSITION,
     TICKS,
     Cycles,
+    Rule,
     Sampling,
     Series,
     make_cycles,
 )
-from rulwatch_models.cycles.table import Table
+from rulwatch_models.cycles.table import Sampled, Table
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.parts import MAX_CYCLE, Part
 from rulwatch_models.files.request import Request
 from rulwatch_models.files.sheet import MAX_READINGS, check_size
 from rulwatch_models.files.statuses import BLANK
 
-_LONGEST_SILENCE = 10 * 365 * 86_400 * TICKS
 _BY_CYCLE = Sampling("cycle", TICKS, by_clock=False)
 _NO_READINGS = Series(np.zeros(0, np.int64), np.zeros(0))
 
@@ -56,9 +59,12 @@ def fold(part: Part, request: Request) -> tuple[Table, Ints | None, Floats | Non
         ]
     rules = sampling.rules_for(channels, request.columns)
     cycles = make_cycles(sampling, rules, engines, ticks, times, columns)
-    numbers = cycles.numbers
+    numbers, sampled = cycles.numbers, None
     if request.dialect.sampling:
         _check_length(part.source, names, cycles, sampling)
+        by_channel = dict(zip(channels.names, rules, strict=True))
+        timed = None if part.times is None else times
+        sampled = _sampled(sampling, by_channel, cycles, ticks, timed, columns)
     else:
         numbers[cycles.of_sample] = ticks // TICKS  # a long table's cycles keep their numbers
     table = Table(
@@ -69,6 +75,7 @@ def fold(part: Part, request: Request) -> tuple[Table, Ints | None, Floats | Non
         cycles.readings,
         unused=part.matches.unused,
         folded=True,
+        sampled=sampled,
     )
 
     def last(column: np.ndarray, blank: float) -> np.ndarray:
@@ -83,6 +90,44 @@ def fold(part: Part, request: Request) -> tuple[Table, Ints | None, Floats | Non
 
     codes = None if part.status_codes is None else last(part.status_codes, BLANK)
     return table, codes, None if part.ruls is None else last(part.ruls, np.nan)
+
+
+def _sampled(
+    sampling: Sampling,
+    rules: dict[str, Rule],
+    cycles: Cycles,
+    positions: Ints,
+    times: Ints | None,
+    columns: list[Series],
+) -> Sampled:
+    """`positions` and `times` are (samples,). Of the samples, it keeps each engine's last step."""
+    engines = cycles.engines[cycles.of_sample]
+    first_steps = np.zeros(engines.max() + 1, np.int64)
+    first_steps[engines] = sampling.step_of(positions) - cycles.numbers[cycles.of_sample] + 1
+    is_last = (np.diff(cycles.engines, append=-1) != 0)[cycles.of_sample]
+    kept = np.flatnonzero(is_last)
+    engines, positions = engines[kept], positions[kept]
+    times = None if times is None else times[kept]
+    columns = [
+        Series(np.searchsorted(kept, one.samples[last]), one.values[last])
+        for one in columns
+        for last in [is_last[one.samples]]
+    ]
+
+    def last_step(engine: int) -> OpenCycle:
+        own = np.flatnonzero(engines == engine)
+        rows = np.full((len(own), len(columns)), np.nan)
+        for place, series in enumerate(columns):
+            its = engines[series.samples] == engine
+            rows[np.searchsorted(own, series.samples[its]), place] = series.values[its]
+        fold, in_order = OpenCycle.empty(len(columns)), list(rules.values())
+        for row in np.lexsort((own if times is None else times[own], positions[own])):
+            time = None if times is None else int(times[own[row]])
+            fold.add(Sample(int(positions[own[row]]), rows[row].tolist(), time), sampling, in_order)
+        return fold
+
+    chosen = {name: rule for name, rule in rules.items() if rule is not Rule.MEAN}
+    return Sampled(replace(sampling, rules=chosen), first_steps, last_step)
 
 
 def _positions(part: Part, sampling: Sampling) -> Floats:
@@ -130,7 +175,7 @@ def _check_one_reading_each(part: Part) -> None:
 def _check_length(source: str, names: tuple[str, ...], cycles: Cycles, sampling: Sampling) -> None:
     if sampling.by_clock:
         # A clock that was never set starts in 1970, and one such sample would be cycle 1.
-        for row in np.flatnonzero((np.diff(cycles.numbers) - 1) * sampling.step > _LONGEST_SILENCE):
+        for row in np.flatnonzero((np.diff(cycles.numbers) - 1) * sampling.step > LONGEST_SILENCE):
             raise DataError(
                 f"{source}: engine {names[cycles.engines[row]]} has no samples for over ten years;"
                 " remove the rows whose clock was wrong"

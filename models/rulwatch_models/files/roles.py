@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from rulwatch_models.cycles import words
 from rulwatch_models.cycles.columns import (
     CYCLE,
     ENGINE,
@@ -21,22 +22,16 @@ RUL, TIME, TAG, VALUE, QUALITY = FILE_ROLES = ("RUL", "time", "tag", "value", "q
 DATE = "date"  # the day, in a table whose time is only the time of day
 FLAG = "failure flag"  # a column of 0 and 1 that may stand in for the status
 
-_NUMBER = "(id|no|nr|num|number|name|serial|serialnumber)?"
-_ZONE = "(utc|gmt|local)?"
 # For each role, its spellings from the surest to the vaguest.
 SPELLINGS = {
-    ENGINE: (
-        "engine",
-        f"(engine|unit){_NUMBER}|esn",
-        f"(asset|machine|equipment|device|pump|motor|turbine){_NUMBER}|serial(no|number)?",
-        "id",
-    ),
-    CYCLE: ("cycle", f"(time|timein|flight)?cycles?{_NUMBER}|cycletime|csn"),
-    TIME: ("time", f"{_ZONE}(time|t?stamp|timestamp|datetime|ts){_ZONE}", f"date{_ZONE}", "day"),
-    DATE: (f"date{_ZONE}", "day"),
+    ENGINE: (*words.ENGINE_SPELLINGS, "id"),
+    CYCLE: words.CYCLE_SPELLINGS,
+    TIME: words.TIME_SPELLINGS,
+    DATE: words.DATE_SPELLINGS,
     TAG: (
         "tag",
-        f"(tag|channel|sensor|signal|variable|parameter|metric|point|item){_NUMBER}|field|key",
+        "(tag|channel|sensor|signal|variable|parameter|metric|point|item)"
+        f"{words.NUMBERED}|field|key",
         "measurement|name",
     ),
     VALUE: ("value", "val|reading|(tag|sensor|numeric)value"),

@@ -8,8 +8,9 @@ from itertools import islice
 
 import numpy as np
 
+from rulwatch_models.cycles.words import MISSING
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.cells import MISSING, looks_numeric
+from rulwatch_models.files.cells import looks_numeric
 from rulwatch_models.files.sheet import MAX_COLUMNS, Block, Column, check_size
 
 Rows = dict[int, list[str]]  # each row's cells, by its number in the source

@@ -7,8 +7,9 @@ import numpy as np
 
 from rulwatch_models.arrays import Bools, Ints
 from rulwatch_models.cycles.columns import IGNORE, STATUS, columns_option, spelling
+from rulwatch_models.cycles.words import MISSING
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.cells import MISSING, texts
+from rulwatch_models.files.cells import texts
 from rulwatch_models.files.sheet import Column
 
 STATUSES = ("failed", "removed", "running")

@@ -10,6 +10,7 @@ import pandas as pd
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.cycles.columns import IGNORE, STATUS, columns_option, match_channel
 from rulwatch_models.cycles.samples import Series
+from rulwatch_models.cycles.words import BAD_QUALITY, CLASSIC_GOOD, TAG_PATH, UA_UNCERTAIN
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.cells import (
     SAMPLE,
@@ -24,11 +25,6 @@ from rulwatch_models.files.matching import Matches, match_channels
 from rulwatch_models.files.request import Request
 from rulwatch_models.files.roles import FLAG, named_positions, only, role_positions
 from rulwatch_models.files.sheet import MAX_COLUMNS, Block, Column, check_size
-
-_PATH = re.compile(r"(.+)[./\\:]([^./\\:]+)")
-_BAD = re.compile(r"(?i)\W*(bad|uncertain|questionable|invalid|false).*")
-_CLASSIC_GOOD = 192  # the lowest good quality of classic OPC. In OPC UA, 0 is good.
-_UA_UNCERTAIN = 0x4000_0000  # the lowest status of OPC UA that is not good
 
 
 @dataclass(frozen=True)
@@ -52,7 +48,7 @@ class TagReader:
         )
         self.plain = set() if self.mark == "," else {layout.value}
         qualities = [] if layout.quality is None else texts(sample[layout.quality])
-        self._classic = str(_CLASSIC_GOOD) in qualities
+        self._classic = str(CLASSIC_GOOD) in qualities
         self._tags: dict[str, int] = {}
         self._codes: list[Ints] = []
         self._values: list[Floats] = []
@@ -105,13 +101,13 @@ class TagReader:
 
     def _is_bad(self, quality: str) -> bool:
         if not quality.isdecimal() or len(quality) > 10:
-            return bool(_BAD.fullmatch(quality))
-        return int(quality) < _CLASSIC_GOOD if self._classic else int(quality) >= _UA_UNCERTAIN
+            return bool(BAD_QUALITY.fullmatch(quality))
+        return int(quality) < CLASSIC_GOOD if self._classic else int(quality) >= UA_UNCERTAIN
 
     def _paths(self) -> list[re.Match[str]]:
         """Each tag as engine and channel, if all are like `P7.flow` and none is known whole."""
         columns, channels = self._request.columns, self._request.channels
-        paths = [path for tag in self._tags if (path := _PATH.fullmatch(tag))]
+        paths = [path for tag in self._tags if (path := TAG_PATH.fullmatch(tag))]
         known = any(columns.get(tag, IGNORE) != IGNORE for tag in self._tags) or (
             channels and any(match_channel(tag, channels, columns) for tag in self._tags)
         )

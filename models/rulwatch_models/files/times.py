@@ -8,14 +8,11 @@ import pandas as pd
 
 from rulwatch_models.arrays import Floats
 from rulwatch_models.cycles.samples import MAX_POSITION, TICKS
+from rulwatch_models.cycles.words import EARLIEST, LATEST, UNITS_IN_A_SECOND
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.cells import DecimalMark, looks_numeric, numbers_or_infinity, texts
 from rulwatch_models.files.request import DateOrder
 from rulwatch_models.files.sheet import Column
-
-# A number is a time since 1970 in whichever of these units puts it between 1979 and 2128.
-_UNITS_IN_A_SECOND = (1, 1e3, 1e6, 1e9)
-_EARLIEST, _LATEST = 3e8, 5e9
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:?\d\d)?)?")
@@ -86,8 +83,8 @@ def _problem(cell: str) -> str:
 
 def _since_1970(values: Floats) -> Floats:
     ticks = np.full(len(values), np.nan)
-    for units in _UNITS_IN_A_SECOND:
-        fits = (values >= _EARLIEST * units) & (values < _LATEST * units)
+    for units in UNITS_IN_A_SECOND:
+        fits = (values >= EARLIEST * units) & (values < LATEST * units)
         ticks[fits] = np.rint(values[fits] * (TICKS / units))
     return ticks
 

@@ -3,7 +3,7 @@
 ALTER TABLE engines RENAME heard_watch TO heard_online;
 ALTER TABLE engines RENAME strikes TO consecutive_rejections;
 ALTER TABLE engines RENAME troubles TO recent_unusable;
-ALTER TABLE quarantine RENAME own TO mapped;
+ALTER TABLE quarantine RENAME own TO form;
 UPDATE meta SET key = 'online_seconds' WHERE key = 'watch';
 
 CREATE TABLE subscriptions (kind TEXT, output TEXT, PRIMARY KEY (kind, output)) STRICT, WITHOUT ROWID;
@@ -37,6 +37,27 @@ ALTER TABLE engines ADD rejections INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE engines ADD behind INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE engines ADD anomaly_countdown INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE engines ADD sound_for TEXT;
+ALTER TABLE engines ADD label TEXT;
+ALTER TABLE engines ADD first_step INTEGER;
+ALTER TABLE engines ADD counter INTEGER;
+ALTER TABLE engines ADD sampled REAL NOT NULL DEFAULT 0;
+ALTER TABLE engines ADD sample_time INTEGER;
+CREATE TABLE steps (
+    engine   INTEGER NOT NULL,
+    step     INTEGER NOT NULL,
+    changed  REAL NOT NULL,
+    waiting_since REAL,
+    due      REAL,
+    closings INTEGER NOT NULL,
+    closed_as BLOB,
+    layout   TEXT NOT NULL,
+    fold     TEXT NOT NULL,
+    PRIMARY KEY (engine, step)
+) STRICT;
+CREATE INDEX steps_by_due ON steps (due) WHERE due NOT NULL;
+CREATE TABLE sparkplug (
+    node TEXT NOT NULL, device TEXT NOT NULL, state TEXT NOT NULL, PRIMARY KEY (node, device)
+) STRICT;
 -- The prediction of an engine whose cycles are being rejected says so, and goes out again.
 UPDATE engines SET behind = 1, outdated = 1,
     prediction = json_set(prediction, '$.outdated', json('true'), '$.revised', json('true'))

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 from rulwatch_daemon.core import anomaly, data_quality
 from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.decision import Decision
-from rulwatch_daemon.cycle import UnusableError
+from rulwatch_daemon.cycle import Cycle, UnusableError
 from rulwatch_daemon.engine import Engine
 from rulwatch_models.cycles.admission import WITNESSES
 
@@ -49,7 +49,10 @@ def _count_in_order(context: Context, engine: Engine, decision: Decision) -> Unu
     for cycle in decision.up_to_last_accepted():
         problem = problems.get(id(cycle))
         if problem:
-            if cycle.was_quarantined or context.quarantine.contains(engine, cycle, problem.reason):
+            if cycle.was_quarantined or (
+                can_be_known_again(context, cycle, problem)
+                and context.quarantine.contains(engine, cycle, problem.reason)
+            ):
                 continue  # it was counted when it first came
             overtaken = problem
         elif cycle.number is None or decision.accepted.get(cycle.number) is not cycle:
@@ -58,6 +61,15 @@ def _count_in_order(context: Context, engine: Engine, decision: Decision) -> Unu
         if _is_newer(engine, cycle.number):
             anomaly.count_cycle(engine, usable=not problem)
     return overtaken
+
+
+def can_be_known_again(context: Context, cycle: Cycle, problem: UnusableError) -> bool:
+    """Whether an equal one in the quarantine makes this a repeat, and not one more rejection.
+
+    A broken gateway may send `ERROR` for ever, or a sensor one value with no time.
+    """
+    is_timeless = context.policy.sampling and cycle.number is None and cycle.moment is None
+    return problem.reason not in ("not_json", "invalid") and not is_timeless
 
 
 def warn_if_many(context: Context, engine: Engine, problem: UnusableError) -> None:
