@@ -11,8 +11,10 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks import load
-from benchmarks.speed import Rows, resident, young_fleet
+from rulwatch_replay import simulate
 
 DAY = 86_400
 BY_THE_DAY = 'cycle_from = "time"\ncycle_step = "1d"\n'
@@ -37,14 +39,16 @@ def tagged(engine: str, when: float, values: dict[str, float]) -> Iterator[tuple
 
 def messages(shape: Shape, engines: int, samples: int) -> list[load.Message]:
     """Two days of so many samples each, and then the first sample of a third."""
-    table, start = young_fleet(engines, 3), (time.time() // DAY - 5) * DAY
-    readings = table.readings.reshape(engines, 3, -1)
+    table, start = simulate.turbofans(20, seed=7), (time.time() // DAY - 5) * DAY
+    readings = np.resize(table.readings[table.cycles <= 3], (engines, 3, table.readings.shape[1]))
     return [
         (topic, json.dumps(payload).encode())
         for moment in range(2 * samples + 1)
-        for name, row in zip(table.names, readings[:, moment // samples].tolist(), strict=True)
+        for name, row in enumerate(readings[:, moment // samples].tolist())
         for topic, payload in shape(
-            name, start + moment * DAY / samples, dict(zip(table.channels.names, row, strict=True))
+            str(name),
+            start + moment * DAY / samples,
+            dict(zip(table.channels.names, row, strict=True)),
         )
     ]
 
@@ -54,6 +58,10 @@ def processor_seconds(pid: int) -> float:
     return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
+def megabytes(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+
+
 def through_daemon(settings: str, sent: list[load.Message], engines: int) -> tuple[float, ...]:
     """Messages a second, by the clock and by the daemon's processor time, then its MB of memory."""
     with load.site() as site:
@@ -61,10 +69,14 @@ def through_daemon(settings: str, sent: list[load.Message], engines: int) -> tup
         with site.daemon("lite", "--config", config) as process:
             before = processor_seconds(process.pid)
             rate = site.generator.flood(sent, answers=2 * engines)
-            return rate, len(sent) / (processor_seconds(process.pid) - before), resident(process)
+            return (
+                rate,
+                len(sent) / (processor_seconds(process.pid) - before),
+                megabytes(process.pid),
+            )
 
 
-def gateways() -> Rows:
+def gateways() -> Iterator[tuple[str, str, str]]:
     sent = messages(whole, 100, 200)
     with load.site() as site, site.echo() as process:
         before = processor_seconds(process.pid)

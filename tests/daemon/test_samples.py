@@ -28,7 +28,7 @@ METER = {"cycle_from": "hours", "cycle_step": 10}
 
 
 def samples(cycles, each=4, start=START, engine=0):
-    """So many for each hour, scattered about a simulated cycle. Their meter runs ten times as fast."""
+    """So many for each hour, scattered about a simulated cycle. The meter adds 10 an hour."""
     noise, rows = random.Random(1), []
     for index, cycle in enumerate(life(engine)[:cycles]):
         for part in range(each):

@@ -81,7 +81,10 @@ def _advice(policy: Policy, payload: bytes) -> str | None:
         return None
     name, lines = _known_shape(payload)
     cycles = _try(policy, payload, lines)
-    if not policy.sampling and not any(cycle.number is not None for cycle in cycles):
+    lack_numbers = all(
+        c.number is None and c.problem and c.problem.reason != "invalid" for c in cycles
+    )
+    if not policy.sampling and (lack_numbers or "cycle_topic" in lines):
         trained = policy.manifest.sampling
         sampled = BY_THE_DAY | ({"cycle_step": trained.step} if trained else {})
         as_samples = _try(policy, payload, lines | sampled)

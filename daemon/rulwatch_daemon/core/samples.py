@@ -143,7 +143,7 @@ def _begin_step(context: Context, engine: Engine, number: int, trust: bool) -> S
 
 
 def _first_step(context: Context, engine: Engine, number: int) -> int:
-    """That of the first sample, unless the life has numbered cycles, which the steps then follow."""
+    """That of the first sample, unless the life has numbered cycles, which steps then follow."""
     sampling = context.policy.sampling
     if engine.newest is None:
         return number

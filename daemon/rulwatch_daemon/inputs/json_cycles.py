@@ -1,6 +1,6 @@
 """From the bytes of a message to cycles or samples, or to the reason why there are none."""
 
-from math import isnan, nan
+from math import hypot, isnan, nan
 from struct import Struct
 from typing import Any, Self
 
@@ -37,7 +37,10 @@ class CycleReader:
         self._channels = channels = manifest.channels
         self._used = {channels.names.index(name) for name in manifest.used.names}
         self._pack = Struct(f"{len(channels.names)}d").pack
-        self._in_topic = settings.topics.placeholders
+        self._in_topic, self._in_payload = (
+            settings.topics.placeholders,
+            sorted(settings.from_payload),
+        )
         source = policy.sampling.source if policy.sampling else None
         self.sorter = FieldSorter(channels, settings.columns, source, settings.from_payload)
         self._plain = FieldSorter(channels, {})
@@ -155,7 +158,7 @@ class CycleReader:
             if ENGINE not in fields.roles and (label := values.name(value)):
                 cycle.label = key[:80], label
             fields.leave_unread(LABEL)
-        for role in self._settings.from_payload:
+        for role in self._in_payload:
             if role in fields.roles:
                 if not (name := values.name(fields.get(role))):
                     raise UnusableError("invalid", f"the {role}'s name must be {NAME_RULE}")
@@ -239,6 +242,8 @@ class CycleReader:
             row = [nan] * len(names)
             for place, (_, value) in fields.readings.items():
                 row[place] = value
+        if set(map(type, row)) == {float} and hypot(*row) <= MAX_READING:  # the usual case, quickly
+            return [value + 0.0 for value in row] if 0 in row else row
         for place, value in enumerate(row):
             if type(value) is float and -MAX_READING <= value <= MAX_READING:
                 row[place] = value + 0.0
