@@ -8,7 +8,6 @@ from pydantic import (
     ConfigDict,
     Field,
     TypeAdapter,
-    field_validator,
     model_validator,
 )
 
@@ -37,12 +36,6 @@ class CycleMessage(BaseModel):
     settings: list[Reading] | None = None
     sensors: list[Reading] | None = None
     values: dict[str, Any] | None = None
-
-    @field_validator("cycle", mode="before")
-    @classmethod
-    def _whole(cls, value: object) -> object:
-        """JSON has one kind of number, and some gateways write 31 as 31.0."""
-        return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 class Message(BaseModel):

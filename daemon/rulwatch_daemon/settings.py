@@ -201,6 +201,10 @@ class Settings(BaseSettings):
             raise ValueError("sparkplug_rebirth is set, so cycle_topic must begin spBv1.0/")
         if topics.is_sparkplug and not (find_spec("google") and find_spec("google.protobuf")):
             raise ValueError("Sparkplug needs protobuf: run pip install '.[sparkplug]'")
+        targets = set(self.columns.values())
+        has_tags = self.select or "tag" in targets or "channel" in topics.placeholders
+        if {"value", "quality"} & targets and not has_tags:
+            raise ValueError("columns: value and quality belong to a tag; map a field to tag too")
         if self.select and topics.is_sparkplug:
             raise ValueError("select applies to JSON, and not to Sparkplug; remove it")
 

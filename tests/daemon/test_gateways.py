@@ -6,6 +6,8 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.mqtt.link import Delivery
@@ -160,6 +162,15 @@ def test_cycles_that_begin_to_come_in_halves_keep_their_numbers(bench):
     bench.assert_follows(CYCLES)
 
 
+def test_large_unreadable_messages_are_held_while_there_is_room(bench, monkeypatch):
+    monkeypatch.setattr("rulwatch_daemon.store.quarantine.MAX_LARGE_BYTES", 100_000)
+    bench.send(*[{"values": tags(cycle), "note": "x" * 40_000} for cycle in CYCLES[:3]])
+    assert [rejection["held"] for rejection in bench.on("rejected")] == [True, True, False]
+    bench.restart(select=KEPWARE)
+    bench.obey("reprocess")
+    bench.assert_follows(CYCLES[:2])
+
+
 def test_tags_name_their_engines_where_the_topic_does_not(make_bench):
     bench = make_bench(select=KEPWARE, cycle_topic="iotgateway", fleets=["north"])
     other = life(1)[:4]
@@ -258,6 +269,7 @@ def test_a_name_that_an_older_release_stored_is_found_by_either_form(bench):
         ('cycle_topic = "a/{fleet}/{engine}/{channel}"', "set cycle_from", None),
         ('cycle_topic = "a/{fleet}"', "map a field to engine", 'columns = {n = "engine"}'),
         ('cycle_topic = "a/{engine}"', "field to fleet", 'columns = {n = "fleet"}'),
+        ('[columns]\nv = "value"', "to tag too", 'id = "tag"'),
         ("sparkplug_rebirth = true", "must begin spBv1.0/", None),
         ('cycle_topic = "spBv1.0/{fleet}/DDATA/+/{engine}"', "/+/+/{engine}", None),
         ('select = "values[.x"', "not JMESPath", None),
@@ -276,3 +288,49 @@ def test_a_setting_that_cannot_work_is_refused_with_a_remedy(text, cause, remedy
     if remedy:
         config.write_text(f"{text}\n{remedy}")
         Policy.load(load_settings(config, bundle="lite"))
+
+
+KEYS = st.sampled_from(
+    [
+        *("time", "ts", "hours", "cycle", "life", "engine", "asset", "values", "sensors", "each"),
+        *("T50", "T24", "id", "v", "q", "t", "tag", "value", "quality", "a.T50"),
+    ]
+)
+LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | KEYS
+LEAVES |= st.sampled_from([1798884000, 1798984000, 3, 40, 9e9, "0001-01-01T00:00+23:59", "a/b"])
+JSON = st.recursive(
+    LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner), max_leaves=8
+)
+PAYLOADS = JSON | st.dictionaries(KEYS, LEAVES, max_size=3).map(flat(CYCLES[0], hours=5).__or__)
+COMMANDS = [("reprocess", {}), ("reprocess", {"trust": True}), ("overhaul", {}), ("park", {})]
+COMMANDS += [("overhaul", {"at_cycle": 3}), ("retire", {}), ("amend", {"cycle": 1, "held": True})]
+COMMANDS += [("move", {"to": "north/18", "merge": True})]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"cycle_from": "time", "cycle_step": "1h", "select": "@"},
+        {"cycle_from": "hours", "cycle_step": 0.5, "columns": {"asset": "engine", "id": "tag"}},
+        {"cycle_from": "cycle", "cycle_step": 1, "cycle_topic": "rul/{fleet}/{engine}/x/{channel}"},
+    ],
+)
+def test_no_payloads_and_commands_stop_the_daemon_or_leave_a_step_open(make_bench, config):
+    bench, fleets = make_bench(**config), iter(range(10**6))
+    leaf = "x/T50" if "cycle_topic" in config else "cycle"
+
+    @settings(
+        max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+    )
+    @given(st.lists(st.tuples(PAYLOADS, st.sampled_from(COMMANDS + [None] * 8)), max_size=6))
+    def play(events):
+        fleet = f"f{next(fleets)}"
+        for index, (payload, command) in enumerate(events):
+            bench.deliver([message(f"rul/{fleet}/{17 + index % 3 // 2}/{leaf}", payload)])
+            if command:
+                fields = command[1] | ({"to": f"{fleet}/18"} if "to" in command[1] else {})
+                bench.command(command[0], f"{fleet}/17", **fields)
+        bench.wait(10**6)
+        assert not bench.store.value("SELECT count(*) FROM steps WHERE due < ?", bench.now)
+
+    play()

@@ -212,7 +212,7 @@ def test_an_overhaul_closes_the_open_step_and_the_next_sample_is_cycle_1(make_be
     bench.obey("overhaul")
     assert [p["cycle"] for p in bench.on("prediction")] == [1, 2, 3]
     bench.send(old[-1], old[0], *new)
-    assert bench.reasons() == ["too_late"] * 2
+    assert bench.reasons() == ["went_back"] * 2
     assert_as_file(bench, new)
 
 
@@ -253,6 +253,23 @@ def test_samples_follow_numbered_cycles_and_a_replay_still_sends_those(bench):
     bench.wait(61)
     bench.assert_follows(life()[:5])
     bench.assert_follows(life()[:2], "replay-a/1")
+
+
+def test_a_cycle_that_was_held_before_sampling_began_stays_held(bench):
+    bench.send(*life()[:2], life()[1] | {"sensors": life()[2]["sensors"]}, life()[99])
+    bench.restart(**HOURLY)
+    assert "--set" in bench.command("amend", cycle=2, held=True)["error"]
+    bench.send(*[{"time": START + HOUR * n, **named(life()[n])} for n in (2, 100, 101, 102)])
+    bench.wait(61)
+    assert bench.retained()["cycle"] == 103
+    assert bench.held() == 2
+
+
+def test_a_sample_whose_time_is_right_after_all_is_taken_on_trust(make_bench):
+    bench, rows = make_bench(**HOURLY), samples(2, start=946_684_800)
+    bench.send(*rows)
+    bench.follow("reprocess --trust")
+    assert_as_file(bench, rows)
 
 
 def test_new_rules_carry_on_from_an_open_step_and_a_new_step_is_refused(make_bench):

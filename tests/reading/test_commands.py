@@ -75,7 +75,8 @@ def test_evaluate_and_backtest(command, fleet, save):
 def test_train(fleet, tmp_path):
     quick = ("--recipe", "lite", "--effort", 0.01, "--output", tmp_path / "bundle")
     invoke("train", *fleet.files, *DAILY, *quick)
-    assert load_bundle(tmp_path / "bundle").manifest.oldest == fleet.cycles["cycle"].max()
+    manifest = load_bundle(tmp_path / "bundle").manifest
+    assert (manifest.oldest, manifest.sampling.step) == (fleet.cycles["cycle"].max(), "1d")
 
 
 def test_import(fleet, tmp_path):

@@ -16,7 +16,7 @@ from rulwatch_daemon.inputs.json_cycles import CycleReader
 from rulwatch_daemon.inputs.payload import decode
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import open_store
-from rulwatch_models.cycles.samples import TICKS
+from rulwatch_models.cycles.samples import TICKS, Sampling
 from rulwatch_models.errors import RulwatchError
 
 
@@ -87,6 +87,8 @@ def _advice(policy: Policy, payload: bytes) -> str | None:
     if not policy.sampling and (lack_numbers or "cycle_topic" in lines):
         trained = policy.manifest.sampling
         sampled = BY_THE_DAY | ({"cycle_step": trained.step} if trained else {})
+        if not Sampling.parse("", sampled["cycle_step"]).by_clock:
+            sampled["cycle_from"] = "YOUR_COUNTER"
         as_samples = _try(policy, payload, lines | sampled)
         if name or any(cycle.readings for cycle in as_samples):
             lines, cycles = lines | sampled, as_samples

@@ -113,6 +113,10 @@ def _amend(context: Context, engine: Engine, amend: Amend) -> str:
         screen(context.policy, [correction])
         if correction.problem:
             raise CommandError(f"the correction is unusable: {correction.problem.detail}")
+        if correction.number is None:
+            raise CommandError(
+                "it was held before cycle_from was set; give its readings with --set"
+            )
 
     archive.supersede(stored, now)
     if amend.held:

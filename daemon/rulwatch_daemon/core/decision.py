@@ -133,8 +133,7 @@ def _new_number(
 ) -> int | None:
     """Return a cycle's number if it is new to the current life. Note a repeat or a straggler."""
     if (number := cycle.number) is None or not cycle.readings:
-        assert cycle.problem
-        raise cycle.problem
+        raise cycle.problem or UnusableError("unmapped", "it was held before cycle_from was set")
     versions = context.archive.numbered(engine.id, number)
     for life, twin in decision.stragglers.get(number, {}).items():  # earlier in this message
         versions.append(Stored(0, life, number, twin.time, twin.readings, None))

@@ -73,11 +73,12 @@ def _take_one(
     if sample.row is None or all(map(isnan, sample.row)):
         return
     is_old = moment is not None and moment <= (engine.sample_time or 0)
-    if engine.first_step is None and engine.life > 1 and is_old and not sample.held:
-        raise UnusableError(intake.TOO_LATE, "the sample is of a life that has ended", keep=False)
+    if engine.first_step is None and engine.life > 1 and is_old and not trust:
+        raise UnusableError(intake.WENT_BACK, "the sample's time lies in a life that has ended")
     step = context.steps.find(engine.id, number)
     if step is None or engine.first_step is None or number < engine.first_step:
-        step = _begin_step(context, engine, number, trust)
+        begun = _begin_step(context, engine, number, trust)
+        step = step or begun
     if not step.fold.add(Sample(position, sample.row, moment), sampling, context.policy.rules):
         context.store.after_commit(metrics.REPEATS.inc)
         return

@@ -20,7 +20,7 @@ from rulwatch_daemon.inputs.fields import (
     FieldSorter,
 )
 from rulwatch_daemon.inputs.payload import MAX_ARRAY_CYCLES, Selector, decode, unframed
-from rulwatch_daemon.inputs.tags import TAG, VALUE, TagJoiner
+from rulwatch_daemon.inputs.tags import QUALITY, TAG, VALUE, TagJoiner
 from rulwatch_daemon.inputs.values import MAX_READING
 from rulwatch_daemon.names import NAME_RULE
 from rulwatch_models.cycles.columns import CYCLE, ENGINE, IGNORE
@@ -148,7 +148,7 @@ class CycleReader:
         kept = (TIME, LIFE, ENGINE, FLEET)
         beside = {key: record[key] for key, m in meanings.items() if m.role in kept or m.is_source}
         columns = self._settings.columns
-        own = {VALUE if columns.get(key) == VALUE else key: record[key] for key in record}
+        own = {columns[k] if columns.get(k) in (VALUE, QUALITY) else k: record[k] for k in record}
         return beside | {channel: own}
 
     def _read_names(self, cycle: Cycle, fields: Fields) -> None:

@@ -8,6 +8,7 @@ import json
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from rulwatch_daemon.cycle import Cycle, Form, UnusableError
@@ -18,6 +19,7 @@ from rulwatch_daemon.store import Store, sparkplug
 from rulwatch_models.cycles.columns import CYCLE, IGNORE
 
 REBIRTH_PAUSE = 30  # seconds between two requests to one node
+MAX_METRICS = 10_000  # that are remembered for a node or device. Those that are read always are.
 
 
 @dataclass
@@ -37,6 +39,7 @@ class SparkplugReader:
     def __init__(self, store: Store, reader: CycleReader, *, ask_rebirths: bool) -> None:
         self._store, self._reader, self._ask_rebirths = store, reader, ask_rebirths
         self._sources: dict[tuple[str, str], _Source] = {}  # those used in this transaction
+        self._short_name = lru_cache(maxsize=2**14)(self._find_short_name)
         self._asked: dict[str, float] = {}
         self.requests: list[tuple[str, bytes]] = []  # topics and payloads, for the caller to send
 
@@ -90,6 +93,8 @@ class SparkplugReader:
     def _records(self, source: _Source, parsed: Any, *, is_birth: bool) -> Iterator[dict[str, Any]]:
         changed: dict[str, int] = {}  # the time of each metric since the last record
         past: dict[int, dict[str, Any]] = {}  # what the node buffered while offline, by time
+        # A change of other metrics is no sample, unless there is nothing else to hold and report.
+        any_counts = is_birth or not any(map(self._is_channel, source.values))
         for name, metric in self._metrics(source, parsed, is_birth=is_birth):
             value = value_of(metric, source.datatypes.get(name, metric.datatype))
             when = metric.timestamp or parsed.timestamp
@@ -99,8 +104,9 @@ class SparkplugReader:
             if name in changed:  # a message may have several readings of one metric
                 yield self._record(source.values, max(changed.values()))
                 changed.clear()
-            source.values[name] = value
-            if is_birth or self._short_name(name) or not self._has_channel(source):
+            if len(source.values) < MAX_METRICS or self._short_name(name):
+                source.values[name] = value
+            if any_counts or self._short_name(name):
                 changed[name] = when
         yield from (self._record(values, when) for when, values in sorted(past.items()))
         if changed:
@@ -134,13 +140,10 @@ class SparkplugReader:
             record = values | record
         return record | {TIME: when or None}
 
-    def _has_channel(self, source: _Source) -> bool:
-        return any(map(self._is_channel, source.values))
-
     def _is_channel(self, name: str) -> bool:
         return self._reader.sorter.meaning(self._short_name(name) or "").channel is not None
 
-    def _short_name(self, name: str) -> str | None:
+    def _find_short_name(self, name: str) -> str | None:
         """`Sensors/T50` as `T50`. None for a metric that is not read."""
         short = self._reader.tags.short_name(name)[1]
         meaning = self._reader.sorter.meaning(short)

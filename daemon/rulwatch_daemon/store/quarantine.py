@@ -14,6 +14,7 @@ from rulwatch_models.cycles.admission import CONFLICT, MANY, WILD
 MAX_HELD_FOR_A_REASON = 5000  # for each engine, so that one fault leaves room for another
 MAX_HELD = 200_000
 MAX_HELD_BYTES = 2**14  # for each cycle
+MAX_LARGE_BYTES = 2**26  # for all the larger messages that could not be read, together
 # A jump or a restart of the counter is recognised from the cycles that are held. So however full
 # the quarantine is, each engine's latest few with these reasons find room.
 _NEEDED_AS_WITNESSES = (WILD, CONFLICT)
@@ -52,7 +53,7 @@ class Quarantine:
         form, checksum, text = self._stored_form(cycle, reason)
         if self._size is None:
             self._size = count_held(self._store)
-        if not cycle.held and (len(text) > MAX_HELD_BYTES or not self._make_room(engine, reason)):
+        if not cycle.held and not (self._fits(cycle, text) and self._make_room(engine, reason)):
             return False
         last_stored = "SELECT coalesce(max(id), 0) FROM cycles"
         received, follows, id_, rejections = cycle.held or Arrival(
@@ -136,6 +137,13 @@ class Quarantine:
 
     def recount(self) -> None:
         self._size = None
+
+    def _fits(self, cycle: Cycle, text: str) -> bool:
+        """A long list of tags must wait whole for the `select` that can read it."""
+        if len(text) <= MAX_HELD_BYTES or cycle.readings:
+            return len(text) <= MAX_HELD_BYTES
+        query = "SELECT total(length(message)) FROM quarantine WHERE length(message) > 16384"
+        return bool(self._store.value(query) + len(text) <= MAX_LARGE_BYTES)
 
     def _make_room(self, engine: Engine, reason: str) -> bool:
         """Whether one more cycle may be held. A witness may take the place of an earlier one."""

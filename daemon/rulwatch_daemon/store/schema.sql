@@ -61,6 +61,7 @@ CREATE TABLE quarantine (
     rejections INTEGER NOT NULL DEFAULT 0  -- its engine's, before it came
 ) STRICT;
 CREATE INDEX quarantine_by_engine ON quarantine (engine, reason, cycle, checksum);
+CREATE INDEX large_held ON quarantine (length(message)) WHERE length(message) > 16384;
 
 -- What has been folded of the samples of each open or recent step.
 CREATE TABLE steps (

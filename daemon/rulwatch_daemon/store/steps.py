@@ -35,7 +35,7 @@ class Steps:
         self._store, self._sampling, self._rules = store, sampling, rules
         self._layout = json.dumps(rules, separators=(",", ":"))
         self._cached: dict[tuple[int, int], Step] = {}
-        self._changed: dict[tuple[int, int], Step] = {}
+        self._changed: dict[int, set[Step]] = {}  # by engine
 
     def find(self, engine: int, step: int) -> Step | None:
         if found := self._cached.get((engine, step)):
@@ -48,8 +48,8 @@ class Steps:
         return self._cached.setdefault((engine, step), found)
 
     def put(self, step: Step) -> None:
-        key = step.engine, step.step
-        self._cached[key] = self._changed[key] = step
+        self._cached[step.engine, step.step] = step
+        self._changed.setdefault(step.engine, set()).add(step)
 
     def open_before(self, engine: int, step: int = 2**62) -> list[Step]:
         """The engine's steps that have samples which are in no cycle yet, in order."""
@@ -85,13 +85,14 @@ class Steps:
             self._cached.clear()
 
     def _write(self, engine: int | None = None) -> None:
-        keys = [key for key in self._changed if engine is None or key[0] == engine]
+        engines = list(self._changed) if engine is None else [engine]
         rows = [
             (
                 *(one.engine, one.step, one.changed, one.waiting_since, one.due),
                 *(one.closings, one.closed_as, self._layout, one.fold.to_json()),
             )
-            for one in map(self._changed.pop, keys)
+            for id_ in engines
+            for one in self._changed.pop(id_, ())
         ]
         if rows:
             self._store.executemany("REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)

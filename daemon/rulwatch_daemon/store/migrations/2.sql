@@ -31,6 +31,7 @@ DROP TABLE old_outbox;
 CREATE INDEX outbox_alerts ON outbox (id) WHERE kind = 'alert';
 
 ALTER TABLE quarantine ADD rejections INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX large_held ON quarantine (length(message)) WHERE length(message) > 16384;
 ALTER TABLE cycles ADD life_stated INTEGER;
 ALTER TABLE engines ADD outdated INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE engines ADD rejections INTEGER NOT NULL DEFAULT 0;
