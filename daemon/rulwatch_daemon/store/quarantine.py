@@ -6,7 +6,7 @@ from zlib import crc32
 
 from pydantic_core import from_json, to_json
 
-from rulwatch_daemon.cycle import Arrival, Cycle, Reader, in_our_names
+from rulwatch_daemon.cycle import Arrival, Cycle, Form, Reader, in_our_names
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.database import Store
 from rulwatch_models.cycles.admission import CONFLICT, MANY, WILD
@@ -14,6 +14,7 @@ from rulwatch_models.cycles.admission import CONFLICT, MANY, WILD
 MAX_HELD_FOR_A_REASON = 5000  # for each engine, so that one fault leaves room for another
 MAX_HELD = 200_000
 MAX_HELD_BYTES = 2**14  # for each cycle
+MAX_LARGE_BYTES = 2**26  # for all the larger messages that could not be read, together
 # A jump or a restart of the counter is recognised from the cycles that are held. So however full
 # the quarantine is, each engine's latest few with these reasons find room.
 _NEEDED_AS_WITNESSES = (WILD, CONFLICT)
@@ -49,10 +50,10 @@ class Quarantine:
 
     def hold(self, engine: Engine, cycle: Cycle, reason: str, now: float) -> bool:
         """Keep a cycle, and say whether there was room. One that was held before always fits."""
-        mapped, checksum, text = self._stored_form(cycle, reason)
+        form, checksum, text = self._stored_form(cycle, reason)
         if self._size is None:
             self._size = count_held(self._store)
-        if not cycle.held and (len(text) > MAX_HELD_BYTES or not self._make_room(engine, reason)):
+        if not cycle.held and not (self._fits(cycle, text) and self._make_room(engine, reason)):
             return False
         last_stored = "SELECT coalesce(max(id), 0) FROM cycles"
         received, follows, id_, rejections = cycle.held or Arrival(
@@ -63,7 +64,7 @@ class Quarantine:
             "INSERT INTO quarantine VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 *(id_, engine.id, cycle.life, cycle.number, reason),
-                *(received, follows, mapped, checksum, text, rejections),
+                *(received, follows, form, checksum, text, rejections),
             ),
         )
         self._size += 1
@@ -111,11 +112,11 @@ class Quarantine:
 
     def read(self, id_: int) -> Cycle:
         """A held cycle, read with today's bundle and column map."""
-        columns = "life, received, follows, rejections, mapped, message"
-        life, received, follows, rejections, mapped, text = self._store.execute(
+        columns = "life, received, follows, rejections, form, message"
+        life, received, follows, rejections, form, text = self._store.execute(
             f"SELECT {columns} FROM quarantine WHERE id = ?", (id_,)
         ).fetchone()
-        cycle = self._reader.read_one(from_json(text), mapped=bool(mapped))
+        cycle = self._reader.read_one(from_json(text), Form(form))
         cycle.life, cycle.held = cycle.life or life, Arrival(received, follows, id_, rejections)
         return cycle
 
@@ -137,6 +138,13 @@ class Quarantine:
     def recount(self) -> None:
         self._size = None
 
+    def _fits(self, cycle: Cycle, text: str) -> bool:
+        """A long list of tags must wait whole for the `select` that can read it."""
+        if len(text) <= MAX_HELD_BYTES or cycle.readings:
+            return len(text) <= MAX_HELD_BYTES
+        query = "SELECT total(length(message)) FROM quarantine WHERE length(message) > 16384"
+        return bool(self._store.value(query) + len(text) <= MAX_LARGE_BYTES)
+
     def _make_room(self, engine: Engine, reason: str) -> bool:
         """Whether one more cycle may be held. A witness may take the place of an earlier one."""
         alike = "FROM quarantine WHERE engine = ? AND reason = ?"
@@ -149,10 +157,10 @@ class Quarantine:
             self.remove([self._store.value(middle, engine.id, reason)])
         return reason in _NEEDED_AS_WITNESSES
 
-    def _stored_form(self, cycle: Cycle, reason: str) -> tuple[bool, int, str]:
-        """The columns `mapped`, `checksum` and `message`. A huge witness keeps its readings."""
-        mapped, message = cycle.mapped, to_json(cycle.source, inf_nan_mode="null")
+    def _stored_form(self, cycle: Cycle, reason: str) -> tuple[Form, int, str]:
+        """The columns `form`, `checksum` and `message`. A huge witness keeps its readings."""
+        form, message = cycle.form, to_json(cycle.source, inf_nan_mode="null")
         if len(message) > MAX_HELD_BYTES and reason in _NEEDED_AS_WITNESSES:
             source = in_our_names(self._channels, cycle.number, cycle.time, cycle.readings)
-            mapped, message = True, to_json(source)
-        return mapped, crc32(message), message.decode()
+            form, message = Form.OURS, to_json(source)
+        return form, crc32(message), message.decode()
