@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import rulwatch
-from benchmarks import load
+from benchmarks import load, samples
 from benchmarks.baseline import Baseline, EqualWork
 from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.cycles.table import Table
@@ -231,7 +231,10 @@ def training() -> Rows:
             yield f"`train`, `{recipe}`, train_FD001", f"{took:.0f} s", ""
 
 
-SECTIONS = {each.__name__: each for each in (library, commands, daemon, scale, restart, training)}
+SECTIONS = {
+    each.__name__: each
+    for each in (library, commands, daemon, samples.gateways, scale, restart, training)
+}
 
 if __name__ == "__main__":
     print("| Measured | Result | Compared |\n| --- | --- | --- |")
