@@ -59,5 +59,5 @@ def test_the_shipped_bundles_are_small_and_name_no_source_file():
 
 def test_show_says_what_a_bundle_expects_and_how_it_scored(rulwatch, lite):
     shown = rulwatch("bundle", "show", "lite").stdout
-    for fact in (lite.bundle.label, "Ps30", "train_FD004.txt", "100 to calibrate", "RMSE"):
+    for fact in (lite.bundle.label, "Ps30", "train_FD004.txt", "709 failed", "RMSE"):
         assert fact in shown

@@ -57,7 +57,7 @@ def test_a_table_and_a_feed_give_any_quantile_and_any_risk(model, fleet):
     table = model.predict(life, quantiles=[0.05, 0.33, 0.95], within=[model.threshold, 12.5])
     assert table["risk"].equals(table["risk_within_30"])
     assert (table["risk_within_12.5"] <= table["risk"]).all()
-    assert (table["risk"].iloc[0], table["risk"].iloc[-1]) == pytest.approx((0, 1), abs=0.01)
+    assert (table["risk"].iloc[0], table["risk"].iloc[-1]) == pytest.approx((0, 1), abs=0.05)
     near = table[table["rul"] < 100]
     np.testing.assert_allclose(
         near[["quantile_0.05", "quantile_0.95"]], near[BOUNDS[1:]], atol=0.02

@@ -36,7 +36,7 @@ def test_an_interrupted_run_resumes_and_gives_the_bundle_of_its_seed(fleet, tmp_
     assert one.label == other.label
 
 
-def test_the_default_recipe_gives_both_models_from_every_engine_and_adapts(fleet, tmp_path):
+def test_the_default_recipe_gives_both_models_from_every_engine(fleet, tmp_path):
     running = dict.fromkeys(fleet.names[:2], "running")
     twice = [("fleet", replace(fleet, statuses=running))] * 2
     bundle = train(twice, Job("both", effort=0.02), tmp_path)
