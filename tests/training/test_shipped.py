@@ -1,4 +1,4 @@
-"""The shipped bundles keep the promises of docs/models.md on NASA's test engines."""
+"""The shipped bundles keep the promises of docs/results.md on NASA's test engines."""
 
 import numpy as np
 import pytest
