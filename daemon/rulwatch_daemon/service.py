@@ -49,6 +49,7 @@ def serve(load_settings: Callable[[], Settings]) -> None:
             device=policy.predictor.device,
             state=str(settings.state),
         )
+        _warn_of_idle(settings)
         # A batch makes thousands of short-lived objects, and hardly any reference loops.
         gc.set_threshold(50_000)
         # Ready does not wait for the broker, which may well start after us.
@@ -62,6 +63,11 @@ def serve(load_settings: Callable[[], Settings]) -> None:
         systemd.notify("STOPPING=1")
         service.stop()
     log.info("stopped")
+
+
+def _warn_of_idle(settings: Settings) -> None:
+    for note in settings.without_effect:
+        log.warning(note)
 
 
 class Signals:
@@ -125,6 +131,7 @@ class Service:
             self._next_housekeeping = 0
             if ignored := [key for key, value in new if value != getattr(settings, key)]:
                 log.warning("these settings change only on a restart", settings=ignored)
+            _warn_of_idle(settings)
             log.info("reloaded", bundle=self._monitor.policy.label)
         systemd.notify("READY=1")
 

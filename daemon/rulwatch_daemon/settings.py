@@ -120,6 +120,18 @@ class Settings(BaseSettings):
         selected = {"engine", "fleet"} - topics.placeholders if self.select else set()
         return frozenset({"engine", "fleet"} & mapped | selected)
 
+    @property
+    def without_effect(self) -> list[str]:
+        """Settings to warn of. They are not refused, since one file may serve several daemons."""
+        notes = [
+            f"thresholds.{fleet} has no effect, since `fleets` does not name {fleet}"
+            for fleet in self.thresholds
+            if not self.takes(fleet)
+        ]
+        if self.http_token_file and self.http == "off":
+            notes.append('http_token_file has no effect, since http is "off"')
+        return notes
+
     def takes(self, fleet: str) -> bool:
         return not self.fleets or fleet in self.fleets
 

@@ -7,6 +7,7 @@ from typing import get_args
 import pytest
 
 from rulwatch_daemon import messages
+from rulwatch_daemon.admin.doctor import check_configuration
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.errors import SettingsError
 from rulwatch_daemon.settings import RELOADABLE, Settings, load_settings
@@ -22,6 +23,15 @@ def load(tmp_path):
         return load_settings(tmp_path / "rulwatch.toml", **flags)
 
     return load
+
+
+def test_settings_that_have_no_effect_are_named(load, tmp_path):
+    (tmp_path / "token").write_text("x" * 32)
+    text = 'http_token_file = "token"\nthresholds.nroth.threshold = 50'
+    assert "warning" not in check_configuration(load(text))
+    report = check_configuration(load(text, fleets="north", http="off"))
+    assert "warning: thresholds.nroth has no effect" in report
+    assert "warning: http_token_file has no effect" in report
 
 
 def test_a_flag_beats_the_environment_which_beats_the_file(load, monkeypatch):

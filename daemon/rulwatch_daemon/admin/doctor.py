@@ -21,7 +21,8 @@ MIN_FREE_BYTES = 100 * 10**6
 def check_configuration(settings: Settings) -> str:
     if settings.http != "off":
         WebConfig.of(settings)  # refuses a page that would be open to other machines
-    return f"daemon {settings.name} reads {', '.join(settings.topics.input_filters())}"
+    reads = f"daemon {settings.name} reads {', '.join(settings.topics.input_filters())}"
+    return "; warning: ".join([reads, *settings.without_effect])
 
 
 def check_bundle(settings: Settings) -> str:
