@@ -95,7 +95,8 @@ def test_each_recipe_reads_its_own_example(name, make_bench, cli, tmp_path):
     bench.wait(2 * 86_400)
     (held,) = bench.history("held", "north/P7")  # two sensors are too few to predict from
     readings = {k: v for k, v in held.content["sent"]["values"].items() if v is not None}
-    assert (held.cycle, readings) == (1, {"T24": 641.9, "T50": 1401.5})
+    number = 512 if "hour meter" in name else 1
+    assert (held.cycle, readings) == (number, {"T24": 641.9, "T50": 1401.5})
 
     (config := tmp_path / "rulwatch.toml").write_text('bundle = "lite"\n' + toml)
     (sample := tmp_path / "message.json").write_text(examples[0][1])

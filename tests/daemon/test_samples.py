@@ -20,14 +20,15 @@ from rulwatch_models.cycles.turbofan import CHANNELS
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.reading import table_from_frame
 from tests.broker import wait_until
-from tests.daemon.bench import life, message, named
+from tests.daemon.bench import life, message, named, shifted
 
 HOUR, START = 3600, 1_798_761_600  # 2027-01-01, two weeks before the bench's clock
 HOURLY = {"cycle_from": "time", "cycle_step": "1h"}
 METER = {"cycle_from": "hours", "cycle_step": 10}
+SPLIT = {"cycle_from": "cycle", "cycle_step": 1}
 
 
-def samples(cycles, each=4, start=START, engine=0):
+def samples(cycles, each=4, start=START, engine=0, meter=0):
     """So many for each hour, scattered about a simulated cycle. The meter adds 10 an hour."""
     noise, rows = random.Random(1), []
     for index, cycle in enumerate(life(engine)[:cycles]):
@@ -35,7 +36,7 @@ def samples(cycles, each=4, start=START, engine=0):
             scattered = {"T50": named(cycle)["T50"] + noise.uniform(-2, 2)}
             place = {"time": start + HOUR * (index + part / each)}
             rows.append(
-                place | {"hours": 500 + 10 * (index + part / each)} | named(cycle) | scattered
+                place | {"hours": meter + 10 * (index + part / each)} | named(cycle) | scattered
             )
     return rows
 
@@ -120,7 +121,7 @@ def test_an_idle_meter_ages_nothing_and_a_sample_without_it_takes_its_latest_val
 def test_a_counter_that_never_moves_still_gives_its_cycle(make_bench):
     bench = make_bench(**METER)
     for row in samples(1, each=26):
-        bench.send(row | {"hours": 500})
+        bench.send(row | {"hours": 5})
         bench.wait(HOUR)
     assert bench.retained()["cycle"] == 1
 
@@ -149,7 +150,7 @@ def test_slow_samples_make_few_revisions(make_bench):
     assert_as_file(bench, samples(1, each=40))
 
 
-def test_a_sample_for_a_step_that_is_forgotten_is_reported_and_raises_nothing(make_bench):
+def test_a_sample_for_a_step_that_is_forgotten_is_held_and_raises_nothing(make_bench):
     bench, rows = make_bench(**HOURLY), samples(KEPT_STEPS + 5, each=1)
     bench.send(*rows)
     bench.wait(HOUR)
@@ -158,6 +159,74 @@ def test_a_sample_for_a_step_that_is_forgotten_is_reported_and_raises_nothing(ma
     assert bench.store.value("SELECT count(*) FROM steps") == KEPT_STEPS
     assert not bench.changes("data_quality")
     assert_as_file(bench, rows)
+    assert bench.held() == 5
+    bench.follow("reprocess --discard")
+    assert not bench.held()
+
+
+@pytest.mark.parametrize("cause", ["the clock jumped back", "life was not raised"])
+def test_samples_that_are_all_too_late_raise_an_alert(make_bench, cause):
+    bench, rows = make_bench(**HOURLY), samples(KEPT_STEPS + 5, each=1)
+    bench.send(*rows)
+    if cause == "life was not raised":
+        bench.obey("overhaul")
+        new = [row | {"life": 1} for row in samples(3, each=1, start=START + 99 * HOUR)]
+    else:
+        new = samples(3, each=1, start=START + 1, engine=1)
+    bench.wait(3 * HOUR)
+    bench.send(*new)
+    assert bench.reasons() == ["too_late"] * 3
+    assert bench.changes("data_quality") == [("raised", "critical")]
+
+
+def test_samples_that_came_too_late_can_replace_their_cycle(make_bench):
+    bench, rows = make_bench(**HOURLY), samples(KEPT_STEPS + 2, each=2)
+    bench.send(*rows[1:])
+    bench.wait(HOUR)
+    bench.send(rows[0])
+    bench.obey("amend", cycle=1, void=True)
+    bench.follow("reprocess")
+    assert_as_file(bench, rows[:1] + rows[2:])
+
+
+def test_samples_that_came_too_late_stay_out_of_the_next_life(make_bench):
+    bench, rows = make_bench(**METER), samples(KEPT_STEPS + 2, each=1)
+    bench.send(*rows)
+    bench.wait(3 * HOUR)
+    bench.send(rows[0])
+    bench.obey("overhaul")
+    bench.obey("reprocess", trust=True)
+    bench.send(*samples(2, start=START + 99 * HOUR, engine=1, meter=600))
+    assert bench.held() == 1
+    assert_as_file(bench, samples(2, engine=1), **METER)
+
+
+@pytest.mark.parametrize("first", [0, 1, 2, 100, 400])
+def test_cycles_in_several_messages_keep_their_numbers(make_bench, first):
+    bench, cycles = make_bench(**SPLIT), shifted(life()[99:105], first - 100)
+    halves = [[*named(cycle).items()][half::2] for cycle in cycles for half in (0, 1)]
+    rows = [{"cycle": first + index // 2, **dict(half)} for index, half in enumerate(halves)]
+    bench.send(*rows)
+    bench.wait(61)
+    bench.assert_follows(cycles)
+    assert from_file(rows, **SPLIT) == cycles
+    assert not bench.held()
+
+
+def test_an_old_meter_is_not_taken_for_a_new_engine_until_an_overhaul(make_bench):
+    bench, rows = make_bench(**METER), samples(5, meter=9000)
+    bench.send(*rows)
+    assert_as_file(bench, rows, **METER)
+    assert bench.retained()["cycle"] == 904
+    assert "joined_late" in bench.retained()["flags"]
+
+    bench.obey("overhaul")
+    new = samples(8, start=START + 9 * HOUR, engine=1, meter=9050)
+    bench.send(*new[:12])
+    bench.send(*new[12:], engine="south/3")
+    bench.obey("move", to="south/3", merge=True)
+    assert_as_file(bench, samples(8, engine=1), "south/3", **METER)
+    assert "joined_late" not in bench.retained(engine="south/3")["flags"]
 
 
 def test_a_late_sample_does_not_undo_a_correction(make_bench):
@@ -195,10 +264,10 @@ def test_a_meter_that_was_reset_raises_an_alert_and_an_overhaul_adopts_its_sampl
     make_bench, reset_to
 ):
     bench = make_bench(**METER)
-    bench.send(*samples(9))
+    bench.send(*samples(9, meter=500))
     bench.wait(HOUR)
     new = samples(3, start=START + 99 * HOUR, engine=1)
-    bench.send(*(new := [row | {"hours": row["hours"] - 500 + reset_to} for row in new]))
+    bench.send(*[row | {"hours": row["hours"] + reset_to} for row in new])
     assert set(bench.reasons()) == {"went_back"}
     assert bench.changes("data_quality") == [("raised", "critical")]
     bench.follow("overhaul")

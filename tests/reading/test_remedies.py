@@ -127,7 +127,7 @@ def test_a_time_that_does_hold_cycles_can_be_declared_so(save):
     "text",
     [
         "engine,cycle,flow,Engine status\nA,1,2.5,ok\nA,2,3.5,ok",
-        "engine,cycle,tag,value\nA,1,flow,2.5\nA,2,flow,3.5\nA,2,failed,1",
+        "engine,cycle,tag,value\nA,1,flow,2.5\nA,2,flow,3.5\nA,2,status,idle",
     ],
 )
 def test_a_status_that_training_cannot_read_can_be_left_out(text, save):
@@ -135,7 +135,7 @@ def test_a_status_that_training_cannot_read_can_be_left_out(text, save):
     assert read(save(text), f"--columns {remedy}", channels=None) == RIGHT
 
 
-SAMPLED = "engine,time,hours,flow\nA,2026-03-02,30,2.5\nA,2026-03-03,40,3.5\n"
+SAMPLED = "engine,time,hours,flow\nA,2026-03-02,10,2.5\nA,2026-03-03,20,3.5\n"
 # The table, the options, the error's words, and the edit that they ask for.
 EDITS = [
     (HEAD + "A,1,2.5\nA,2,3.5x", "", "correct it", ("3.5x", "3.5")),
@@ -153,8 +153,8 @@ EDITS = [
         "like 2026-03-02 06:00",
         ("Tue", "2026-03-03 06:00"),
     ),
-    (SAMPLED + "A,2026-03-04,0,3.5", METER, "falls from 40 to 0; correct it", (",0,", ",41,")),
-    ("engine,hours,flow\nA,30,2.5\nA,,3.5", METER, "fill it in", (",,", ",40,")),
+    (SAMPLED + "A,2026-03-04,0,3.5", METER, "falls from 20 to 0; correct it", (",0,", ",21,")),
+    ("engine,hours,flow\nA,10,2.5\nA,,3.5", METER, "fill it in", (",,", ",20,")),
     (
         "engine,cycle,tag,value\nA,1,flow,2.5\nA,2,flow,3.5\nA,2,flow,9",
         "",

@@ -107,7 +107,40 @@ METER_FORMS = {
 @pytest.mark.parametrize("form", METER_FORMS)
 def test_samples_by_an_hour_meter(form, channels, samples, frame, save):
     path = save(METER_FORMS[form](samples).to_csv(index=False, sep=";", decimal=","))
-    assert_has_cycles(read(path, METER, channels), frame)
+    numbers = frame["cycle"] + 40 * (frame["engine"] == "2")  # its meter had run before
+    assert_has_cycles(read(path, METER, channels), frame.assign(cycle=numbers))
+
+
+@pytest.mark.parametrize("sampling", [DAILY, METER])
+@pytest.mark.parametrize("in_tags", [False, True])
+@pytest.mark.parametrize(
+    ("tag", "sound", "broken"), [("Status", "running", "failed"), ("failed", 0, 1)]
+)
+def test_a_tag_says_which_engines_failed(
+    tag, sound, broken, in_tags, sampling, samples, save, monkeypatch
+):
+    """It is sent when it changes, so before the first reading and after the last."""
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", 4_000)
+    rows = samples.melt(["engine", "time"], var_name="tag")
+    told = [("1", "2026-01-01", sound), ("2", "2026-01-01", sound), ("1", "2027-01-01", broken)]
+    told = pd.DataFrame(told, columns=["engine", "time", "value"]).astype({"time": "M8[ns]"})
+    rows = pd.concat([rows, told[::-1].assign(tag=tag)])
+    if in_tags:
+        rows["tag"] = rows.pop("engine") + "." + rows["tag"]
+    table = read(path := save(rows.to_csv(index=False)), sampling, None)
+    assert table.statuses == {"1": "failed", "2": "running"}
+    assert table.channels == turbofan.CHANNELS
+    assert not read(path, sampling, None, columns={tag: "ignore"}).statuses
+
+
+def test_a_status_tag_that_cannot_be_understood_stops_only_training(frame, save):
+    path = save(
+        frame.assign(status="idle").melt(["engine", "cycle"], var_name="tag").to_csv(index=False)
+    )
+    assert_has_cycles(read(path), frame)
+    with pytest.raises(DataError, match=r"line \d+.*'idle' is not a status.*status=ignore"):
+        read(path, channels=None)
+    assert_has_cycles(read(path, channels=None, columns={"status": "ignore"}), frame)
 
 
 def test_dates_in_frames_workbooks_and_parquet(samples, frame, tmp_path):

@@ -40,7 +40,8 @@ def one_at_a_time(samples, sampling, restart_every=7):
         cycle.add(sample, sampling, RULES)
         if index % restart_every == 0:
             cycles[step] = OpenCycle.from_json(cycle.to_json())
-    return {cycle_number(step, min(cycles)): cycle.readings() for step, cycle in cycles.items()}
+    first = sampling.first_step(min(cycles))
+    return {cycle_number(step, first): cycle.readings() for step, cycle in cycles.items()}
 
 
 def assert_same(cycles, expected):
@@ -97,7 +98,7 @@ def test_a_meter_that_stands_still_adds_neither_cycles_nor_cold_readings(fold):
 @pytest.mark.parametrize("timed", [False, True])
 def test_every_sample_of_a_flight_counts(fold, timed):
     samples = [Sample(17 * TICKS, everywhere(float(n)), n if timed else None) for n in range(201)]
-    assert fold(samples, Sampling.parse("flight", 1)) == {1: [100, 0, 200, 200]}
+    assert fold(samples, Sampling.parse("flight", 1)) == {17: [100, 0, 200, 200]}
 
 
 @both_ways

@@ -100,7 +100,7 @@ def _align(monitor: Monitor, fleet: str, index: int, own: Table, sampled: Sample
     readings[-1] = fold.readings()  # the same to rounding error, and now to the byte
     own = replace(own, cycles=own.cycles + by, readings=readings)
     monitor.carry_on(fleet, name, last_step, fold)
-    return own.take(own.cycles >= 1)
+    return own.take(own.cycles >= 1) if by < 0 else own  # the rest came before an overhaul
 
 
 def _check_import(monitor: Monitor, table: Table, fleet: str) -> None:

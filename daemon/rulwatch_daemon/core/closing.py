@@ -59,15 +59,30 @@ def renumber(context: Context, engine: Engine, by: int) -> None:
     context.forecaster.catch_up(engine)
     engine.first_step -= by
     for stored in archive.life(engine.id, engine.life):
-        archive.add(engine.id, engine.life, moved_up(archive.supersede(stored, now), by), now)
+        archive.add(engine.id, engine.life, _moved_up(archive.supersede(stored, now), by), now)
     for held in quarantine.held(engine):
         if held.number is not None and held.life in (None, engine.life):
             (cycle,) = quarantine.release([held.id])
-            quarantine.hold(engine, moved_up(cycle, by), held.reason, now)
+            quarantine.hold(engine, _moved_up(cycle, by), held.reason, now)
     context.forecaster.revise(engine)
 
 
-def moved_up(cycle: Cycle, by: int) -> Cycle:
+def join_steps(context: Context, engine: Engine, other: Engine, cycles: list[Cycle]) -> list[Cycle]:
+    """Cycles of `other` under the numbers that their steps have in `engine`, which makes room."""
+    sampling = context.policy.sampling
+    if not sampling or engine.first_step is None or other.first_step is None:
+        return cycles
+    close_all(context, engine)
+    by = engine.number_of(other.first_step) - other.first_cycle
+    numbers = [one.number for one in cycles if one.number is not None and one.form is Form.OURS]
+    earlier = engine.first_cycle - (min(numbers) + by) if numbers else 0
+    if earlier > 0 and not sampling.is_numbered:
+        renumber(context, engine, earlier)
+        by += earlier
+    return [_moved_up(cycle, by) for cycle in cycles]
+
+
+def _moved_up(cycle: Cycle, by: int) -> Cycle:
     if cycle.number is None or cycle.form is not Form.OURS:
         return cycle
     number = cycle.number + by

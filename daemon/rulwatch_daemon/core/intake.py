@@ -1,6 +1,7 @@
 """Carries out a decision: stores and predicts accepted cycles, and holds and reports the rest."""
 
 import shlex
+from collections.abc import Callable
 from functools import partial
 
 from rulwatch_daemon import metrics
@@ -34,6 +35,8 @@ _REMEDIES = {
     WENT_BACK: "rulwatch overhaul {engine} if a new life began, "
     "rulwatch reprocess {engine} --trust if the sample is of this life, "
     "or else rulwatch reprocess {engine} --discard",
+    TOO_LATE: "rulwatch reprocess {engine} --discard; or to make a cycle of this life from its "
+    "held samples alone, void it with rulwatch amend, then rulwatch reprocess {engine}",
     WILD_TIME: "rulwatch reprocess {engine} --trust if the time is right, "
     "or else rulwatch reprocess {engine} --discard",
     "too_many_missing": "map the missing sensors in `columns` and reload, or if a cycle comes in "
@@ -90,12 +93,15 @@ def carry_out(context: Context, engine: Engine, decision: Decision, *, defer: bo
 
 
 def refuse_samples(
-    context: Context, engine: Engine, refused: list[tuple[Cycle, UnusableError]], *, count: bool
+    context: Context,
+    engine: Engine,
+    refused: list[tuple[Cycle, UnusableError]],
+    counts: Callable[[str], bool],
 ) -> None:
-    """Hold and report samples. With `count`, they count as rejected cycles do."""
+    """Hold and report samples. Those whose reason `counts` count as rejected cycles do."""
     for index, (sample, problem) in enumerate(refused):
         is_new = _hold_and_report(context, engine, sample, problem, publish=index < MAX_REPORTED)
-        if is_new and count and problem.reason != TOO_LATE:
+        if is_new and counts(problem.reason):
             rejections.count_rejection(context, engine, problem)
 
 
@@ -162,8 +168,6 @@ def _report(
     remedy = _REMEDIES.get(problem.reason, _UNREADABLE_REMEDY) if held else _RESEND
     if held and context.policy.sampling and problem.reason in CANNOT_JUDGE:
         remedy = _FOLDED_REMEDY
-    elif problem.reason == TOO_LATE:
-        remedy = "none is needed, unless the gateway's clock or `life` is wrong"
     rejection = Rejection(
         reason=problem.reason,
         detail=problem.detail,

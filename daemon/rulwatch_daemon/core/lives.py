@@ -141,12 +141,7 @@ def _absorb(context: Context, engine: Engine, target: Engine) -> list[Cycle]:
     closing.close_all(context, target)
     cycles = context.archive.supersede_all(target.id, now, lives_known=target.life > 1)
     cycles += context.quarantine.release_all(target)
-    if engine.first_step is not None and target.first_step is not None:
-        closing.close_all(context, engine)
-        if (earlier := engine.first_step - target.first_step) > 0:
-            closing.renumber(context, engine, earlier)
-        by = engine.number_of(target.first_step) - target.first_cycle
-        cycles = [closing.moved_up(cycle, by) for cycle in cycles]
+    cycles = closing.join_steps(context, engine, target, cycles)
     context.alerts.clear_all(target, f"the name passed to {engine}")
     context.journal.withdraw_all(target)
     context.engines.hand_over_record(target, engine)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rulwatch_daemon.core.context import Context
+from rulwatch_daemon.core.intake import TOO_LATE
 from rulwatch_daemon.cycle import stack
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.archive import Stored
@@ -20,6 +21,7 @@ def since_restart(
     """
     stopped = life[-WITNESSES - 1].id if len(life) > WITNESSES else 0
     recent = [row for row in held if row.follows >= stopped and row.life in (None, engine.life)]
+    recent = [row for row in recent if row.reason != TOO_LATE]  # of steps that the old life had
     restart = _first_of_new_life(context, engine, life, recent, first)
     adopted = {row for row in recent if row.number is None or (restart and row.id >= restart.id)}
     return [row for row in held if row in adopted or row.life == engine.life + 1]

@@ -1,5 +1,6 @@
 """Folds an engine's samples into steps. `closing.py` makes cycles of those."""
 
+from functools import partial
 from math import isnan
 
 from rulwatch_daemon import metrics
@@ -10,7 +11,6 @@ from rulwatch_daemon.cycle import Cycle, UnusableError
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.steps import Step
 from rulwatch_models.cycles.admission import longest_step
-from rulwatch_models.cycles.columns import CYCLE
 from rulwatch_models.cycles.open_cycle import OpenCycle, Sample
 from rulwatch_models.cycles.samples import LONGEST_SILENCE, TICKS, Sampling
 
@@ -45,9 +45,17 @@ def take(context: Context, engine: Engine, samples: list[Cycle], *, trust: bool 
             refused.append((sample, problem.with_traceback(None)))
     if refused:
         context.forecaster.catch_up(engine)
-        is_blind = context.journal.now - engine.sampled > PATIENCE or not engine.watched
-        intake.refuse_samples(context, engine, refused, count=is_blind)
+        intake.refuse_samples(context, engine, refused, partial(_counts, context, engine, sampling))
     return len(samples) - len(refused)
+
+
+def _counts(context: Context, engine: Engine, sampling: Sampling, reason: str) -> bool:
+    """Whether a sample that is refused for this reason counts towards `data_quality`."""
+    patience: float = PATIENCE
+    # A backlog that is sent again is harmless. A clock that has jumped back costs every cycle.
+    if reason == intake.TOO_LATE:
+        patience = max(PATIENCE, 2 * sampling.step / TICKS if sampling.by_clock else DAY)
+    return context.journal.now - engine.sampled > patience or not engine.watched
 
 
 def _take_one(
@@ -76,8 +84,8 @@ def _take_one(
     if engine.first_step is None and engine.life > 1 and is_old and not trust:
         raise UnusableError(intake.WENT_BACK, "the sample's time lies in a life that has ended")
     step = context.steps.find(engine.id, number)
-    if step is None or engine.first_step is None or number < engine.first_step:
-        begun = _begin_step(context, engine, number, trust)
+    if step is None or engine.first_step is None or _steps_too_early(engine, number, sampling):
+        begun = _begin_step(context, engine, number, sampling, trust)
         step = step or begun
     if not step.fold.add(Sample(position, sample.row, moment), sampling, context.policy.rules):
         context.store.after_commit(metrics.REPEATS.inc)
@@ -99,9 +107,8 @@ def _check_engine(context: Context, engine: Engine, sample: Cycle) -> None:
         is_new = engine.first_step is None and not engine.has_cycles
         if not is_new or context.engines.has_ended_life(engine):
             detail = f"the sample is of life {sample.life}, and the engine is in {engine.life}"
-            if sample.life < engine.life and not sample.held:
-                raise UnusableError(intake.TOO_LATE, detail, keep=False)
-            raise UnusableError("unknown_life", detail)
+            reason = intake.TOO_LATE if sample.life < engine.life else "unknown_life"
+            raise UnusableError(reason, detail)
         engine.life = sample.life
     check_label(sample, engine.label)
 
@@ -120,12 +127,19 @@ def _check_counter(engine: Engine, step: int, sampling: Sampling) -> None:
         raise UnusableError(intake.WENT_BACK, f"{detail}, and the engine is at cycle {newest}")
 
 
-def _begin_step(context: Context, engine: Engine, number: int, trust: bool) -> Step:
+def _steps_too_early(engine: Engine, number: int, sampling: Sampling) -> int:
+    """How far a step lies before the life's first. Where numbers are given, `decide` judges."""
+    assert engine.first_step is not None
+    return 0 if sampling.is_numbered else max(engine.first_step - number, 0)
+
+
+def _begin_step(
+    context: Context, engine: Engine, number: int, sampling: Sampling, trust: bool
+) -> Step:
     """The first sample of a step closes all that are before it."""
     if engine.first_step is None:
-        closing.count_from(context, engine, _first_step(context, engine, number))
-    assert engine.first_step is not None
-    if (earlier := engine.first_step - number) > 0:
+        closing.count_from(context, engine, _first_step(context, engine, number, sampling))
+    if earlier := _steps_too_early(engine, number, sampling):
         # Until a life has a cycle, nobody has seen its numbers, and samples may come in any order.
         unseen = engine.life == 1 and not engine.has_cycles
         if not (trust or (unseen and earlier <= longest_step(context.policy.manifest))):
@@ -138,19 +152,19 @@ def _begin_step(context: Context, engine: Engine, number: int, trust: bool) -> S
     versions = context.archive.numbered(engine.id, cycle)
     if any(one.life == engine.life and not one.superseded for one in versions):
         detail = f"cycle {cycle} was closed too long ago to take more samples"
-        raise UnusableError(intake.TOO_LATE, detail, keep=False)
+        raise UnusableError(intake.TOO_LATE, detail)
     closing.close(context, engine, context.steps.open_before(engine.id, number))
     return Step(engine.id, number, OpenCycle.empty(len(context.policy.rules)))
 
 
-def _first_step(context: Context, engine: Engine, number: int) -> int:
-    """That of the first sample, unless the life has numbered cycles, which steps then follow."""
-    sampling = context.policy.sampling
-    if engine.newest is None:
-        return number
-    if sampling and (sampling.source, sampling.step) == (CYCLE, TICKS):  # steps are those numbers
+def _first_step(context: Context, engine: Engine, number: int, sampling: Sampling) -> int:
+    """The step that is the life's first cycle, given that of its first sample."""
+    if sampling.is_numbered:
         return engine.first_cycle
-    return number - engine.age(engine.newest)
+    if engine.newest is not None:  # steps follow the numbered cycles that it has
+        return number - engine.age(engine.newest)
+    # After an overhaul the life is known to start here, whatever a meter has run up before.
+    return number if context.engines.has_ended_life(engine) else sampling.first_step(number)
 
 
 def _wait(context: Context, step: Step, sampling: Sampling) -> None:

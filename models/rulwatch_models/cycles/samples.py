@@ -3,7 +3,12 @@
 A sample has readings of some channels, and a *position*: its time, or the value of a rising counter
 such as an hour meter. Positions are cut into steps of one length, and the samples of a step make a
 cycle. Steps start at multiples of their length, so "1h" runs from one full hour to the next and
-"1d" from midnight UTC. An engine's first step is its cycle 1.
+"1d" from midnight UTC.
+
+Numbers
+    A counter says how much went before, so its steps keep their own numbers: a meter first heard
+    at 9,000 hours, in steps of 10, gives cycle 900. The models then know that they missed the
+    life's start. The clock says nothing of that, and an engine's first step is its cycle 1.
 
 Idle machines
     A step of the clock with no samples makes no cycle, but uses up its number. Silence may as well
@@ -20,7 +25,7 @@ Repeats
 
 Late samples
     A cycle depends only on the samples of its own step, so a late one changes only that cycle.
-    One from before the first step is the exception: it becomes cycle 1, and all others move up.
+    One from before cycle 1 is the exception: it becomes cycle 1, and all others move up.
     The order of arrival matters only among samples of one position, for which is first or last.
 """
 
@@ -34,7 +39,7 @@ import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.cycles.channels import Channels
-from rulwatch_models.cycles.columns import match_channel
+from rulwatch_models.cycles.columns import CYCLE, match_channel
 from rulwatch_models.errors import DataError
 
 # Positions are whole ticks, so that 0.3 hours falls in step 3 of 0.1, where 0.3 / 0.1 is 2.999...
@@ -93,6 +98,17 @@ class Sampling:
 
     def step_of(self, position: Whole) -> Whole:
         return position // self.step
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether positions are the cycles' own numbers, which never change, even if one is 0."""
+        return (self.source, self.step, self.by_clock) == (CYCLE, TICKS, False)
+
+    def first_step(self, earliest: int) -> int:
+        """The step that is cycle 1, in a life whose earliest sample is of this step."""
+        if self.by_clock:
+            return earliest
+        return 1 if self.is_numbered else min(earliest, 1)
 
     def rules_for(self, channels: Channels, columns: Mapping[str, str]) -> list[Rule]:
         """The rule of each of `channels.names`. `columns` is the user's map of names."""
@@ -167,7 +183,8 @@ def make_cycles(
             readings[cycles[kept][firsts], index] = _apply(rule, values[kept], firsts)
 
     engines, steps = engines[starts], steps[starts]
-    first_steps = steps[np.searchsorted(engines, engines)]
+    _, earliest, owners = np.unique(engines, return_index=True, return_inverse=True)
+    first_steps = np.array([*map(sampling.first_step, steps[earliest].tolist())], np.int64)[owners]
     return Cycles(engines, cycle_number(steps, first_steps), readings, cycle_of[rank])
 
 

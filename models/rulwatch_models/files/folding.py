@@ -6,7 +6,7 @@ from shlex import quote
 import numpy as np
 import pandas as pd
 
-from rulwatch_models.arrays import Floats, Ints
+from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.cycles.open_cycle import OpenCycle, Sample
 from rulwatch_models.cycles.samples import (
     LONGEST_SILENCE,
@@ -59,19 +59,17 @@ def fold(part: Part, request: Request) -> tuple[Table, Ints | None, Floats | Non
         ]
     rules = sampling.rules_for(channels, request.columns)
     cycles = make_cycles(sampling, rules, engines, ticks, times, columns)
-    numbers, sampled = cycles.numbers, None
+    sampled = None
     if request.dialect.sampling:
         _check_length(part.source, names, cycles, sampling)
         by_channel = dict(zip(channels.names, rules, strict=True))
         timed = None if part.times is None else times
         sampled = _sampled(sampling, by_channel, cycles, ticks, timed, columns)
-    else:
-        numbers[cycles.of_sample] = ticks // TICKS  # a long table's cycles keep their numbers
     table = Table(
         channels,
         names,
         cycles.engines,
-        numbers,
+        cycles.numbers,
         cycles.readings,
         unused=part.matches.unused,
         folded=True,
@@ -88,8 +86,22 @@ def fold(part: Part, request: Request) -> tuple[Table, Ints | None, Floats | Non
         result[given] = values[order[latest]]
         return result
 
-    codes = None if part.status_codes is None else last(part.status_codes, BLANK)
+    codes = None if part.status_codes is None else last(_on_samples(part, positions, kept), BLANK)
     return table, codes, None if part.ruls is None else last(part.ruls, np.nan)
+
+
+def _on_samples(part: Part, positions: Floats, is_sample: Bools) -> Ints:
+    """(rows,) status codes. One in a row of its own passes to the engine's sample before it."""
+    assert part.status_codes is not None
+    codes = part.status_codes.copy()
+    times = positions if part.times is None else part.times
+    order = np.lexsort((~is_sample, times, np.nan_to_num(positions), part.engines))
+    samples = pd.Series(np.where(is_sample[order], order, np.nan)).groupby(part.engines[order])
+    before = samples.ffill().fillna(samples.transform("first")).to_numpy()
+    passing = ~is_sample[order] & (codes[order] != BLANK) & ~np.isnan(before)
+    latest = dict(zip(before[passing].astype(np.int64), codes[order][passing], strict=True))
+    codes[list(latest)] = list(latest.values())
+    return codes
 
 
 def _sampled(

@@ -69,7 +69,7 @@ def find_layout(sheet: Sheet, request: Request) -> Layout:
     number = None if sampling and sampling.by_clock else _find_number(source, header, request)
     if sampling and not sampling.by_clock and number is None and not (tagged and time):
         raise no_such_source(source, sampling.source, header)
-    status = _find_status(source, header, sample, request)
+    status = find_status(source, header, sample, request)
     taken = [engine, status.position if status else None]
     # An hour meter makes the cycles, and may be one of a bundle's channels as well.
     taken += [] if sampling and request.channels else [number, *time]
@@ -161,7 +161,7 @@ def _find_tags(
     return Tagged(tag, value, next(iter(quality), None))
 
 
-def _find_status(
+def find_status(
     source: str, header: Sequence[str], sample: Block, request: Request
 ) -> StatusColumn | None:
     """Training must understand a status column. To predict, one of another kind is only extra."""

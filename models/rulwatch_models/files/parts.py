@@ -85,11 +85,13 @@ def read_part(sheet: Sheet, request: Request, file_name: str | None) -> Part:
 
     named = (list(names), np.concatenate(engines)) if engines else None
     counter = np.concatenate(counts) if counts else None
+    status, codes = layout.status, np.concatenate(status_codes) if status_codes else None
     if isinstance(readings, TagReader):
         tag = sampling.source if sampling and not sampling.by_clock and not counts else None
         found = readings.finish(find_engines=not named, counter=tag)
         matches, series, named = found.matches, found.series, named or found.engines
         counter = found.counter if tag else counter
+        status, codes = (status, codes) if status else (found.status, found.status_codes)
     else:
         matches, series = readings.matches, readings.finish()
     if not named and not file_name:
@@ -97,7 +99,7 @@ def read_part(sheet: Sheet, request: Request, file_name: str | None) -> Part:
     engine_names, indices = named or ([file_name or ""], np.zeros(rows, np.int64))
     part = Part(
         sheet.name,
-        layout,
+        replace(layout, status=status),
         matches,
         [engine_name(name) for name in engine_names],
         named_by_file=not named,
@@ -105,7 +107,7 @@ def read_part(sheet: Sheet, request: Request, file_name: str | None) -> Part:
         numbers=counter,
         times=clock.ticks(),
         series=series,
-        status_codes=np.concatenate(status_codes) if status_codes else None,
+        status_codes=codes,
         ruls=np.concatenate(ruls) if ruls else None,
     )
     if part.named_by_file:

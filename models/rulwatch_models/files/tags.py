@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 
 from rulwatch_models.arrays import Bools, Floats, Ints
-from rulwatch_models.cycles.columns import IGNORE, STATUS, columns_option, match_channel
+from rulwatch_models.cycles.columns import IGNORE, STATUS, match_channel
 from rulwatch_models.cycles.samples import Series
 from rulwatch_models.cycles.words import BAD_QUALITY, CLASSIC_GOOD, TAG_PATH, UA_UNCERTAIN
 from rulwatch_models.errors import DataError
@@ -20,11 +22,12 @@ from rulwatch_models.files.cells import (
     texts,
     without,
 )
-from rulwatch_models.files.layout import Tagged, no_such_source
+from rulwatch_models.files.layout import Tagged, find_status, no_such_source
 from rulwatch_models.files.matching import Matches, match_channels
 from rulwatch_models.files.request import Request
 from rulwatch_models.files.roles import FLAG, named_positions, only, role_positions
 from rulwatch_models.files.sheet import MAX_COLUMNS, Block, Column, check_size
+from rulwatch_models.files.statuses import BLANK, StatusColumn
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class TagReadings:
     series: dict[str, Series]  # by channel
     engines: tuple[list[str], Ints] | None  # if the tags name them: names, and (rows,) indices
     counter: Floats | None  # if it is a tag: (rows,), NaN in the rows of other tags
+    status: StatusColumn | None  # if it is a tag; its position is among the tags
+    status_codes: Ints | None  # (rows,), BLANK in the rows of other tags
 
 
 class TagReader:
@@ -53,6 +58,10 @@ class TagReader:
         self._codes: list[Ints] = []
         self._values: list[Floats] = []
         self._faults: dict[int, DataError] = {}  # the first of each tag
+        self._may_be_status: list[bool] = []  # by tag
+        self._status_rows: list[Ints] = []  # the rows of those tags, and their cells as written
+        self._status_cells: list[Column] = []
+        self._rows = 0
 
     def read(self, block: Block) -> None:
         codes, tags = pd.factorize(np.array(texts(block[self._layout.tag]), object))
@@ -64,6 +73,13 @@ class TagReader:
         faulty = np.flatnonzero(np.isinf(values))
         for row in faulty[np.unique(codes[faulty], return_index=True)[1]]:
             self._faults.setdefault(int(codes[row]), fault(column, row, self.mark))
+        self._may_be_status += map(
+            self._is_status, islice(self._tags, len(self._may_be_status), None)
+        )
+        rows = np.flatnonzero(np.array(self._may_be_status)[codes])
+        self._status_rows.append(self._rows + rows)
+        self._status_cells.append(column.take(rows))
+        self._rows += len(codes)
         self._codes.append(codes)
         self._values.append(values)
 
@@ -84,7 +100,8 @@ class TagReader:
         counting = self._find_counter(counter, header) if counter else None
         taken = [] if counting is None or self._request.channels else [counting]
         sample = [_as_column(name, values[own]) for name, own in zip(header, rows, strict=True)]
-        self._check_no_status(header)
+        status, status_codes = self._find_status(header, rows)
+        taken += [status.position] if status else []
         matches = match_channels(self._source, header, taken, sample, self._request)
         strict = {counting, *(i for name, i in matches.positions.items() if name in matches.needed)}
         for code, error in self._faults.items():
@@ -93,7 +110,7 @@ class TagReader:
         values[np.isinf(values)] = np.nan
         series = {name: Series(rows[i], values[rows[i]]) for name, i in matches.positions.items()}
         counts = None if counting is None else np.where(place[codes] == counting, values, np.nan)
-        return TagReadings(matches, series, engines, counts)
+        return TagReadings(matches, series, engines, counts, status, status_codes)
 
     def _bad(self, column: Column) -> Bools:
         codes, cells = pd.factorize(np.array(texts(column), object))
@@ -118,15 +135,30 @@ class TagReader:
             raise no_such_source(self._source, name, header)
         return only(self._source, name, found, header)
 
-    def _check_no_status(self, header: list[str]) -> None:
-        """Passing over it would train the engines that are still running as failures."""
-        for role in () if self._request.channels else (STATUS, FLAG):
-            for position in role_positions(role, header, self._request.columns):
-                raise DataError(
-                    f"{self._source}: the tag {header[position]} may say which engines failed;"
-                    " make it a column of its own, or if every engine failed, add"
-                    f" {columns_option(header[position], IGNORE)}"
-                )
+    def _is_status(self, tag: str) -> bool:
+        path = TAG_PATH.fullmatch(tag)
+        names = [tag, path[2]] if path else [tag]
+        return any(role_positions(role, names, self._request.columns) for role in (STATUS, FLAG))
+
+    def _find_status(
+        self, header: list[str], rows: Sequence[Ints]
+    ) -> tuple[StatusColumn | None, Ints | None]:
+        """The tag that says which engines failed, found as a wide table's column is."""
+        kept = np.concatenate(self._status_rows)
+        cells = replace(
+            self._status_cells[0],
+            lines=[line for column in self._status_cells for line in column.lines],
+            cells=np.array(
+                [cell for column in self._status_cells for cell in texts(column)], object
+            ),
+        )
+        places = [np.flatnonzero(np.isin(kept, own)) for own in rows] if len(kept) else []
+        columns = [cells.take(own) for own in places]
+        if not columns or not (status := find_status(self._source, header, columns, self._request)):
+            return None, None
+        codes = np.full(self._rows, BLANK, np.int64)
+        codes[kept[places[status.position]]] = status.codes(columns[status.position])
+        return status, codes
 
 
 def _folded(tag: str) -> str:
