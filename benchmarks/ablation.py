@@ -113,29 +113,42 @@ def accuracy(folder: Path, table: Table) -> None:
             print(f"| {label} | {np.sqrt(np.mean(errors**2)):.2f} |", flush=True)
 
 
+def with_fan_fault(table: Table) -> Table:
+    """FD003 mixes FD001's fault with one of the fan, in which P30 rises instead of falling."""
+    column = table.channels.names.index("P30")
+    pressures = [run.readings[:, column] for run in runs_of(table)]
+    rises = np.array([each[-10:].mean() > each[:30].mean() for each in pressures])
+    return table.take(rises[table.engines])
+
+
 def spread(folder: Path, table: Table, unfamiliar: Table) -> None:
-    """The deviation between plain passes, in cycles, within 60 cycles of failure."""
-    print("\n| Trained on | Judged on | Dropout | Bayesian ensemble |\n| --- | --- | --- | --- |")
+    """The deviation between plain passes, and the intervals, within 60 cycles of failure."""
+    print("\n| Trained on | Judged on | Dropout | Bayesian ensemble | Width | Coverage |")
+    print("| --- " * 6 + "|")
     for engines, name in ((FITTED, "default"), (20, "20-engines"), (6, "6-engines")):
         bundle = trained(folder / name, table, engines)
-        for label, each in {"FD001": table, "FD003, with another fault": unfamiliar}.items():
+        for label, each in {"The same fault": table, "Another fault": unfamiliar}.items():
             samples = judged(bundle, each)
-            rows = np.random.default_rng(0).choice(np.flatnonzero(samples.rul <= 60), SPREAD_CYCLES)
-            made = estimates(bundle, samples[rows], SPREAD_PASSES)
+            near = np.flatnonzero(samples.rul <= 60)
+            samples = samples[np.random.default_rng(0).choice(near, SPREAD_CYCLES)]
+            made = estimates(bundle, samples, SPREAD_PASSES)
             # The networks work in the square root of time, whose slope is twice the centre.
-            cycles = [
+            dropout, bayesian = (
                 2 * bundle.manifest.cap * np.mean(np.abs(made[model].centre) * made[model].spread)
                 for model in bundle.manifest.models
-            ]
-            print(
-                f"| {engines} engines | {label} | {cycles[0]:.2f} | {cycles[1]:.2f} |", flush=True
             )
+            _, lower, upper = (
+                from_sensors(bundle.manifest, made[FUSED], samples.history).bounds(0.9).T
+            )
+            held = np.mean((lower <= samples.rul) & (samples.rul <= upper))
+            figures = f"{dropout:.2f} | {bayesian:.2f} | {np.mean(upper - lower):.0f} | {held:.0%}"
+            print(f"| {engines} engines | {label} | {figures} |", flush=True)
 
 
 def main(folder: str) -> None:
-    table, unfamiliar = (read_table(data_folder() / f"train_FD00{n}.txt") for n in (1, 3))
+    table, two_faults = (read_table(data_folder() / f"train_FD00{n}.txt") for n in (1, 3))
     accuracy(Path(folder), table)
-    spread(Path(folder), table, unfamiliar)
+    spread(Path(folder), table, with_fan_fault(two_faults))
 
 
 if __name__ == "__main__":
