@@ -24,6 +24,8 @@ from rulwatch_models.inference.predictor import Predictor
 from rulwatch_training.data.disturbances import DISTURBANCES, disturb_all, for_runs
 from rulwatch_training.data.download import data_folder
 from rulwatch_training.data.runs import Run, concatenate, runs_of
+from rulwatch_training.evaluation.backtest import backtest
+from rulwatch_training.evaluation.costs import Costs
 from rulwatch_training.evaluation.evaluate import outcomes
 
 NEAR = 60  # cycles from failure
@@ -75,7 +77,7 @@ def after_a_whole_life(run: Run, earlier: Run) -> Run:
 
 
 def report(name: str, results: dict[str, pd.DataFrame], subsets: np.ndarray) -> None:
-    def notice(frame: pd.DataFrame) -> float:
+    def in_time(frame: pd.DataFrame) -> float:
         """Among the engines that are seen for long enough to tell."""
         engines = frame.groupby("run").agg({"truth": "min", "warned": "any"})
         return engines.loc[engines["truth"] <= NOTICE, "warned"].mean()
@@ -88,7 +90,7 @@ def report(name: str, results: dict[str, pd.DataFrame], subsets: np.ndarray) -> 
         *(f"{each:.1%}" for each in coverage),
         f"{least:.1%} ({label})" if label else "",
         f"{pooled['width'].mean():.1f}",
-        f"{min(map(notice, results.values())):.1%}",
+        f"{min(map(in_time, results.values())):.1%}",
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
 
@@ -97,12 +99,23 @@ def false_alerts(predictor: Predictor, runs: list[Run]) -> str:
     """The share of undamaged engines that get a flag or a refusal before their `low_rul`."""
     frame = outcomes(predictor, runs)
     before = frame[~(frame["lower"] < THRESHOLD).groupby(frame["run"]).cummax()]
-    kinds = ("shifted_sensor", "recovered", "implausible_readings")
+    kinds = {kind: kind for kind in ("shifted_sensor", "recovered", "implausible_readings")}
     counts = {
-        kind: before.loc[before["flags"].str.contains(kind), "run"].nunique()
-        for kind in (*kinds, "|".join(kinds))
+        kind: before.loc[before["flags"].str.contains(pattern), "run"].nunique()
+        for kind, pattern in (kinds | {"any of them": "|".join(kinds)}).items()
     }
     return ", ".join(f"{kind} {count} ({count / len(runs):.1%})" for kind, count in counts.items())
+
+
+def notice(predictor: Predictor, runs: list[Run]) -> str:
+    """The backtest, on the engines that come near enough to failure for their alert to be seen."""
+    runs = [run for run in runs if run.rul[-1] <= 20]
+    result = backtest(predictor, outcomes(predictor, runs), THRESHOLD, Costs(NOTICE, 10), seen=0)
+    (at,) = (each for each in result.policies if each.threshold == THRESHOLD)
+    return (
+        f"{at.warned} of {len(runs)} were warned, {at.twice} twice; least {at.least_notice:g},"
+        f" 90% got {at.tenth_percentile_notice:g}, median {at.median_notice:g}"
+    )
 
 
 def main(name: str = "default") -> None:
@@ -128,6 +141,7 @@ def main(name: str = "default") -> None:
         results = {label: near_failure(predictor, damaged) for label, damaged in each}
         report(damage, results, np.array(subsets))
     print(f"\nOf {len(everyone)} undamaged engines: {false_alerts(predictor, everyone)}")
+    print(f"Notice: {notice(predictor, everyone)}")
 
 
 if __name__ == "__main__":
