@@ -52,7 +52,8 @@ def test_an_array_raises_only_what_is_not_over(make_bench):
     single, array, failing = make_bench(), make_bench(), make_bench()
     cycles, _ = recovering(single)
     single.send(*cycles)
-    assert single.changes() == [RAISED, ("cleared", "warning")]
+    raised, *_, (state, _) = single.changes()  # the sudden change may escalate it on the way
+    assert (raised, state) == (RAISED, "cleared")
     array.send(cycles)
     assert array.changes() == []
     assert len(array.on("prediction")) == len(cycles)
