@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -8,8 +9,12 @@ import pytest
 from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.inference.predictor import Predictor
 from rulwatch_replay import simulate
+from rulwatch_training.data.disturbances import disturb_all
+from rulwatch_training.data.runs import runs_of
+from rulwatch_training.evaluation.age_only import with_age_only
 from rulwatch_training.evaluation.backtest import AlertChange, backtest
 from rulwatch_training.evaluation.costs import Costs
+from rulwatch_training.evaluation.evaluate import outcomes
 
 
 @pytest.fixture(scope="module")
@@ -81,9 +86,9 @@ def test_an_engine_first_seen_in_mid_life_serves_only_from_then(lite):
         life(1200, lambda truth: truth, first=1196),
     )
     assert (policy.notice, policy.late, result.seen_too_late) == ([29, 4], 1, 1)
-    assert policy.life_unused == pytest.approx(14 / 105, abs=1e-4)
+    assert policy.life_unused == pytest.approx(14 / 100, abs=1e-4)
     assert result.fixed_age == 1099
-    assert policy.relative_cost == pytest.approx((11 / 91) / (2 / 99), abs=1e-3)
+    assert policy.relative_cost == pytest.approx((1 / 86) / (1 / 99), abs=1e-3)
 
 
 def test_an_engine_whose_rows_stop_early_is_neither_missed_nor_a_false_alarm(lite):
@@ -137,3 +142,16 @@ def test_engines_that_the_bundle_was_trained_on_are_not_called_held_out(rulwatch
     output = rulwatch("backtest", nasa / "train_FD001.txt", "--bundle", "lite").stdout
     assert "trained on 100 of these engines" in output
     assert "held out" not in output
+
+
+def test_age_alone_is_of_the_scored_cycles_when_an_earlier_life_comes_first(lite):
+    manifest = lite.bundle.manifest
+    runs = disturb_all(manifest, runs_of(simulate.turbofans(4, seed=0)), "overhaul")
+
+    def by_age(runs):
+        return with_age_only(outcomes(lite, runs), runs, manifest, 0.9, 30)
+
+    scored, whole = by_age(runs), by_age([replace(run, begins=0) for run in runs])
+    both = scored.merge(whole, on=["run", "cycle"])
+    assert len(both) == len(scored) < len(whole)
+    np.testing.assert_array_equal(both["age_only_rul_x"], both["age_only_rul_y"])

@@ -109,3 +109,8 @@ def test_a_wear_indicator_means_the_same_in_conditions_where_sensors_move_opposi
     )
     strongest = np.einsum("ns,ns->n", standard, scaling.wear[regime, :, -1])
     assert abs(np.corrcoef(strongest, wear)[0, 1]) > 0.99
+
+
+def test_a_survivor_outlasts_a_failure_in_its_last_cycle():
+    weights = truth_weights(np.array([1.0, 1, 2]), np.array([True, False, True]), 10, np.ones(3))
+    assert weights.tolist() == [1, 0, 2]

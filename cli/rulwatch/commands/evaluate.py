@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -204,7 +204,9 @@ def _read(
         else:
             check_fates(file, table)
             runs += runs_of(table, table.truth)
-            fates.append(explain_fates(file, table))
+            # Here a RUL column outranks a status: it gives the truth of running engines too.
+            deciding = table if table.truth is None else replace(table, statuses={})
+            fates.append(explain_fates(file, deciding))
         sources += [names[place] if names.count(names[place]) == 1 else file] * len(table.names)
     origin = Origin([*map(str, files)], str(date.today()), disturb, [*fates, count_fates(runs)])
     seen = count_seen(bundle.manifest, runs)  # before any damage makes them look like others

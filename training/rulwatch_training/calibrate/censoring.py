@@ -29,7 +29,8 @@ def truth_weights(rul: Floats, failed: Bools, cap: int, weights: Floats) -> Floa
     probability of censoring weighting, and it assumes that leaving view does not foretell failure.
     """
     known, capped = failed | (rul >= cap), np.minimum(rul, cap)
-    times, in_view = kaplan_meier(capped, ~known, weights)
+    # A survivor leaves view only after any failure in the same cycle.
+    times, in_view = kaplan_meier(capped + 0.5 * ~known, ~known, weights)
     just_before = np.concatenate([[1], in_view])[np.searchsorted(times, capped)]
     weighted: Floats = known * weights / np.maximum(just_before, 1e-3)
     return weighted

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rulwatch_models.bundles.manifest import AGE_ONLY, Manifest
+from rulwatch_models.features.screening import screen
 from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.features.summary import history
 from rulwatch_models.features.tracker import StateTracker
@@ -24,15 +25,18 @@ def with_age_only(
     """Add `age_only_rul` and so on to the `outcomes` of `runs`, if the bundle has an age model."""
     if manifest.age is None:
         return frame
-    predicted = np.flatnonzero(frame["rul"].notna())
     engines, ages, readings = concatenate(runs)
-    engines, ages, readings = engines[predicted], ages[predicted], readings[predicted]
+    # The frame lacks the cycles of an earlier life, but the states must go through them.
+    begun = ages >= np.array([run.begins for run in runs])[engines]
+    place = np.cumsum(begun) - 1
+    used = np.delete(np.arange(len(ages)), list(screen(manifest, readings)))
+    used = used[~begun[used] | frame["rul"].notna().to_numpy()[place[used]]]
     figures = np.full((len(frame), len(BOUNDS) + 1), np.nan)
     # The age model is calibrated apart for each kind of history, which only the states tell.
-    tracker, every = StateTracker(manifest), np.ones(len(ages), bool)
-    records = tracker.unpack([NEW_STATE] * len(runs))
-    for rows, states in tracker.follow(records, engines, ages, readings, every):
-        made = from_age(manifest, ages[rows], history(manifest, states))
-        figures[predicted[rows]] = np.column_stack([made.bounds(confidence), made.cdf(threshold)])
+    tracker = StateTracker(manifest)
+    records, cycles = tracker.unpack([NEW_STATE] * len(runs)), (engines, ages, readings, begun)
+    for rows, states in tracker.follow(records, *(column[used] for column in cycles)):
+        made = from_age(manifest, states["age"], history(manifest, states))
+        figures[place[used[rows]]] = np.column_stack([made.bounds(confidence), made.cdf(threshold)])
     names = [f"{AGE_ONLY}_{name}" for name in (*BOUNDS, RISK)]
     return frame.assign(**dict(zip(names, figures.T, strict=True)))

@@ -104,7 +104,7 @@ def backtest(
     """Backtest on `outcomes`, at `threshold`, at the bundle's, and on either side of both."""
     manifest = predictor.bundle.manifest
     check_threshold(manifest, threshold)
-    threshold, fleet = round(threshold, 6), _fleet(frame, manifest.pace.step)
+    threshold, fleet = round(threshold, 6), _fleet(frame, manifest.pace.step, costs.lead)
     watch, needless_above = fleet.watch, _NEEDLESS_SHARE * manifest.cap
     fixed_age = watch.best_fixed_age(costs.failure)
     fixed_cost = watch.cost(watch.replaced_at(fixed_age), costs.failure)
@@ -124,14 +124,13 @@ def backtest(
     results = policies(costs)
     leads = [round(factor * manifest.threshold, 1) for factor in _LEAD_FACTORS]
     by_lead = [_cheapest(policies(replace(costs, lead=lead)), lead) for lead in leads]
-    first_seen = frame.groupby("run")["truth"].max().to_numpy()
     return Backtest(
         bundle=predictor.bundle.label,
         confidence=predictor.confidence,
         engines=len(fleet.names),
         failures=int(fleet.failed.sum()),
         censored=int((~fleet.failed).sum()),
-        seen_too_late=int((fleet.failed & (first_seen < costs.lead)).sum()),
+        seen_too_late=int((~watch.counts).sum()),
         seen_in_training=seen,
         refused=int(frame["rul"].isna().sum()),
         threshold=threshold,
@@ -146,20 +145,21 @@ def backtest(
     )
 
 
-def _fleet(frame: pd.DataFrame, step: int) -> _Fleet:
+def _fleet(frame: pd.DataFrame, step: int, lead: float) -> _Fleet:
     last = frame[frame["last"]]
     end, left = last["cycle"].to_numpy(np.float64), last["truth"].to_numpy()
     start = np.maximum(frame.groupby("run")["cycle"].min().to_numpy(np.float64) - step, 0)
     failed = last["failed"].to_numpy()
     # A RUL column may put the failure well after the last row. The watch has ended by then.
     fails = failed & (left <= step)
+    too_late = failed & (frame.groupby("run")["truth"].max().to_numpy() < lead)
     predicted = frame.dropna(subset="rul")
     edges = np.searchsorted(predicted["run"], last["run"].to_numpy()[1:])
     return _Fleet(
         names=last["engine"].tolist(),
         cycles=np.split(predicted["cycle"].to_numpy(), edges),
         lower=np.split(predicted["lower"].to_numpy(), edges),
-        watch=Watch(start, end + fails * left, fails),
+        watch=Watch(start, end + fails * left, fails, counts=~too_late),
         failed=failed,
         life=end + left,
     )

@@ -53,7 +53,7 @@ def _verdict(result: Backtest) -> list[str]:
     if result.seen_too_late:
         notes.append(
             f"{result.seen_too_late:,} of the failures were first seen with less than the lead time"
-            " left, so no alert could have been in time."
+            " left, so no alert could have been in time. They are in neither cost."
         )
     if result.costs.lead_assumed:
         notes.append(
@@ -111,7 +111,7 @@ def _alert_columns(result: Backtest) -> list[_Column]:
 def _notice_columns(result: Backtest) -> list[_Column]:
     notice = "Notice is the true RUL at a failure's first alert, and 0 if it was missed"
     needless = f"Failures with more than {result.needless_above:g} cycles of notice"
-    unused = "The share of the watched cycles lost by replacing each engine on its first alert"
+    unused = "The share of the watched cycles lost by replacement, the lead time after an alert"
     return [
         _Column("Least", "least_notice", "g", notice),
         _Column("90% got", "tenth_percentile_notice", "g", "At least this much notice"),

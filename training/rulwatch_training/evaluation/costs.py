@@ -25,13 +25,14 @@ class Watch:
     start: Floats
     end: Floats
     fails: Bools  # at `end`; if not, nothing is known to happen there
+    counts: Bools  # false for one that came into view too late for any plan to save it
 
     def cost(self, replaced: Floats, failure: float) -> float:
         """The cost for each cycle of service, if engines are `replaced` at these ages or NEVER.
 
         A survivor that is left alone costs nothing, and one that is replaced costs 1.
         """
-        spent = np.where(replaced == NEVER, failure * self.fails, 1).sum()
+        spent = np.where(replaced == NEVER, failure * self.fails, 1)[self.counts].sum()
         service = self._service(replaced)
         return float(spent / service) if service else np.inf
 
@@ -49,4 +50,4 @@ class Watch:
         return float(min(ages, key=lambda age: self.cost(self.replaced_at(age), failure)))
 
     def _service(self, replaced: Floats) -> float:
-        return float((np.clip(replaced, self.start, self.end) - self.start).sum())
+        return float((np.clip(replaced, self.start, self.end) - self.start)[self.counts].sum())
