@@ -25,9 +25,9 @@ BATCHES = (16, 64, 128, 256, 512)
 class Baseline:
     def __init__(self, bundle: Bundle) -> None:
         self._manifest = manifest = bundle.manifest
-        self._networks = []
+        self._networks, stored = [], load_weights(bundle.files[WEIGHTS])
         for name in manifest.models:
-            weights = load_weights(bundle.files[WEIGHTS])[name]
+            weights = stored[name]
             draws = [plain_draw(weights, seed) for seed in range(PASSES)]
             if weights.keep:
                 network = restore(manifest, manifest.models[name], weights)

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from rulwatch_models.bundles.bundle import load_bundle
-from rulwatch_models.features.screening import screen
+from rulwatch_models.features.screening import judgeable
 from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.files.reading import read_table
 from rulwatch_models.files.truth import read_truth
@@ -26,10 +26,7 @@ def main(name: str = "default", subsets: str = "1234") -> None:
     for subset in subsets:
         table = read_table(data / f"test_FD00{subset}.txt")
         runs += runs_of(table, read_truth(data / f"RUL_FD00{subset}.txt", table))
-    runs = [
-        run.keeping(~np.isin(range(len(run.ages)), [*screen(manifest, run.readings)]))
-        for run in runs
-    ]
+    runs = [run.keeping(judgeable(manifest, run.readings)) for run in runs]
     engines, ages, readings = concatenate(runs)
     # Cycles at the cap are easy to agree on, so they are left out.
     uncapped = np.flatnonzero(np.concatenate([run.rul for run in runs]) < manifest.cap)

@@ -17,6 +17,7 @@ from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.bundles.manifest import Manifest
 from rulwatch_models.cycles import faults
 from rulwatch_models.cycles.turbofan import SUBSETS
+from rulwatch_models.features.screening import judgeable
 from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.files.reading import read_table
 from rulwatch_models.files.truth import read_truth
@@ -39,7 +40,7 @@ def near_failure(predictor: Predictor, runs: list[Run]) -> pd.DataFrame:
     """For cycles near failure: the run, whether it was covered, and whether it gave notice."""
     engines, ages, readings = concatenate(runs)
     truth = np.concatenate([run.rul for run in runs])
-    kept = np.delete(np.arange(len(ages)), list(predictor.screen(readings)))
+    kept = judgeable(predictor.bundle.manifest, readings)
     begun = ages >= np.array([run.begins for run in runs])[engines]
     wanted = (begun & (truth <= NEAR) & (truth % EVERY == 0))[kept]
     states = [NEW_STATE] * len(runs)

@@ -94,6 +94,13 @@ def screen(manifest: Manifest, readings: Floats) -> dict[int, Refusal]:
     }
 
 
+def judgeable(manifest: Manifest, readings: Floats) -> Bools:
+    """Which rows of `readings` pass `screen`, (cycles,)."""
+    passed = np.ones(len(readings), bool)
+    passed[list(screen(manifest, readings))] = False
+    return passed
+
+
 def _screen(manifest: Manifest, readings: Floats) -> dict[int, Refusal]:
     cycles = standardise(manifest, readings)
     tolerated = manifest.scaling.spare_sensors

@@ -13,7 +13,7 @@ from rulwatch_models.files.results import BOUNDS, results_frame
 from rulwatch_models.inference.predictor import Predictor
 from rulwatch_models.inference.questions import Questions
 
-_ROWS = 32_768  # screened or predicted at a time, which bounds memory
+_ROWS = 32_768  # predicted at a time, which bounds memory
 _DETAILS = {
     CONFLICT: "this cycle came before, with other readings",
     WILD: "this cycle number is far from the engine's others",
@@ -30,9 +30,8 @@ def predict_table(
     manifest, questions = predictor.bundle.manifest, questions or Questions()
     questions.check(manifest)
     flags, detail = np.full((2, len(table)), "", object)
-    for start in range(0, len(table), _ROWS):
-        for row, refusal in predictor.screen(table.readings[start : start + _ROWS]).items():
-            flags[start + row], detail[start + row] = refusal.reason, refusal.detail
+    for row, refusal in predictor.screen(table.readings).items():
+        flags[row], detail[row] = refusal.reason, refusal.detail
 
     order = np.lexsort((table.cycles, table.engines))
     rows, original, refused = _admit(predictor, table, order[flags[order] == ""])

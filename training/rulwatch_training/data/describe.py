@@ -82,7 +82,7 @@ def describe(
 
     cap = shape.cap or _usual_cap(channels, runs, recipe)
     threshold, critical = _thresholds(shape, max(round(_THRESHOLD_SHARE * cap), 1), cap)
-    pace = _pace(np.diff(ages)[np.diff(engines) == 0], window, cap)
+    pace = _pace(_usual_step(engines, ages), window, cap)
     to_failure = np.concatenate([run.rul + (0 if run.failed else np.inf) for run in runs])
     recorded = Recorded(
         settings=set_to[complete],
@@ -113,11 +113,16 @@ def describe(
     return with_limits(manifest, runs) if ours else manifest
 
 
-def _pace(steps: Ints, window: int, cap: int) -> Pace:
-    """`steps` are the rises of the cycle number from each row of an engine to its next."""
+def _usual_step(engines: Ints, ages: Ints) -> int:
+    """By how much the cycle number usually rises from one row of an engine to its next."""
+    steps = np.diff(ages)[np.diff(engines) == 0]
     if not len(steps):
         raise DataError("every engine has only one row: give each one's cycles over time")
-    step, baseline = int(np.median(steps)), BASELINE_SHARE * cap
+    return int(np.median(steps))
+
+
+def _pace(step: int, window: int, cap: int) -> Pace:
+    baseline = BASELINE_SHARE * cap
     warm_up = min(window, math.ceil(baseline / step))
     return Pace(step=step, warm_up=warm_up, late_after=max(baseline / 3, step))
 
@@ -129,7 +134,7 @@ def inherit(
     if shape.window not in (0, base.window) or shape.cap not in (0, base.cap):
         raise DataError("an adapted bundle keeps its window and cap: train afresh to change them")
     engines, ages, readings = concatenate(runs)
-    step = _pace(np.diff(ages)[np.diff(engines) == 0], base.window, base.cap).step
+    step = _usual_step(engines, ages)
     if step != base.pace.step:
         raise DataError(
             f"these cycle numbers rise by {step} from row to row, and those of {base.name} by"

@@ -12,7 +12,7 @@ import numpy as np
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest, RecoveryTest, ShiftTests
 from rulwatch_models.features import recovery, shifts
-from rulwatch_models.features.screening import screen
+from rulwatch_models.features.screening import judgeable
 from rulwatch_models.features.state import BASELINE_SHARE, NEW_STATE
 from rulwatch_models.features.tracker import StateTracker
 from rulwatch_training.data.runs import Run, concatenate
@@ -36,7 +36,7 @@ def with_limits(manifest: Manifest, runs: Sequence[Run]) -> Manifest:
     every = max(1, round(sum(len(run.ages) for run in runs) / _MOST_CYCLES))
     engines, ages, readings = concatenate(runs[::every])
     wanted = np.ones(len(ages), bool)
-    judged = np.delete(np.arange(len(ages)), list(screen(manifest, readings)))
+    judged = np.flatnonzero(judgeable(manifest, readings))
     tracker = StateTracker(manifest)
     states = tracker.unpack([NEW_STATE] * (engines[-1] + 1))
     moved = np.empty((len(shifts.TESTS), len(judged), len(manifest.used.sensors)))

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest
-from rulwatch_models.features.screening import screen
+from rulwatch_models.features.screening import judgeable
 from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.features.summary import history, summarise
 from rulwatch_models.features.tracker import StateTracker
@@ -120,8 +120,7 @@ def _follow(
 ) -> list[Samples]:
     engines, copies = zip(*numbered, strict=True)
     copy, ages, readings = concatenate(copies)
-    judged = np.ones(len(ages), bool)
-    judged[list(screen(manifest, readings))] = False
+    judged = judgeable(manifest, readings)
     copy, ages, readings = copy[judged], ages[judged], readings[judged]
 
     end = np.array([run.end for run in copies])[copy]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rulwatch_models.bundles.manifest import AGE_ONLY, Manifest
-from rulwatch_models.features.screening import screen
+from rulwatch_models.features.screening import judgeable
 from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.features.summary import history
 from rulwatch_models.features.tracker import StateTracker
@@ -29,7 +29,7 @@ def with_age_only(
     # The frame lacks the cycles of an earlier life, but the states must go through them.
     begun = ages >= np.array([run.begins for run in runs])[engines]
     place = np.cumsum(begun) - 1
-    used = np.delete(np.arange(len(ages)), list(screen(manifest, readings)))
+    used = np.flatnonzero(judgeable(manifest, readings))
     used = used[~begun[used] | frame["rul"].notna().to_numpy()[place[used]]]
     figures = np.full((len(frame), len(BOUNDS) + 1), np.nan)
     # The age model is calibrated apart for each kind of history, which only the states tell.
