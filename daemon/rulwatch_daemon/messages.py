@@ -13,7 +13,7 @@ from pydantic import (
 
 from rulwatch_models.low_rul import Severity
 
-AlertKind = Literal["low_rul", "data_quality", "anomaly", "silent"]
+AlertKind = Literal["low_rul", "data_quality", "anomaly", "silent", "scorecard"]
 AlertState = Literal["raised", "acknowledged", "cleared"]
 SensorFault = Literal["missing", "wild", "stuck", "shifted"]
 Ordinal = Annotated[int, Field(ge=1, lt=2**31)]
@@ -50,6 +50,17 @@ class Interval(Message):
     upper: float
 
 
+class Due(Message):
+    """When `lower`, `rul` and `upper` run out, at the engine's recent pace.
+
+    Each is null where the pace is unknown, or the figure is at the bundle's cap.
+    """
+
+    earliest: AwareDatetime | None = None
+    expected: AwareDatetime | None = None
+    latest: AwareDatetime | None = None
+
+
 class Prediction(Message):
     """Published on `{prefix}/{fleet}/{engine}/prediction`, for each new cycle."""
 
@@ -63,6 +74,7 @@ class Prediction(Message):
     risk: float | None = None
     """The probability of failure within `threshold` cycles. Both are null if 0.1.0 made this."""
     threshold: float | None = None
+    due: Due | None = None
     time: AwareDatetime | None
     """The cycle's own time, if it gave one."""
     issued: AwareDatetime
@@ -112,6 +124,7 @@ class Alert(Message):
     rul: float | None = None
     lower: float | None = None
     threshold: float | None = None
+    due: Due | None = None
     confidence: float | None = None
     evidence: tuple[Evidence, ...] = ()
     bundle: str | None = None
@@ -164,6 +177,8 @@ class Status(Message):
     """The fleets that this daemon takes. Empty means all of them."""
     real_engines: bool
     """Whether it watches any engine that is not part of a replay."""
+    problems: tuple[str, ...] = ()
+    """Why it cannot be relied on, although it is online. Empty while it is healthy."""
 
 
 class BaseCommand(Message):

@@ -9,7 +9,7 @@ from typing import Literal
 
 import structlog
 
-from rulwatch_daemon import metrics, systemd
+from rulwatch_daemon import health, metrics, systemd
 from rulwatch_daemon.core.monitor import Monitor
 from rulwatch_daemon.errors import BrokerError
 from rulwatch_daemon.messages import Status
@@ -39,6 +39,7 @@ def status(monitor: Monitor, state: Literal["online", "offline"]) -> str:
         cycle_topic=topics.cycle_template,
         fleets=topics.fleets,
         real_engines=monitor.engines.census().any_real,
+        problems=health.problems(),
     ).model_dump_json()
 
 
@@ -48,7 +49,7 @@ class Connection:
     def __init__(self, monitor: Monitor) -> None:
         store, topics = monitor.store, monitor.policy.settings.topics
         self._topic = topics.of_daemon("status")
-        self._announced: tuple[str, float, bool] | None = None
+        self._announced: tuple[object, ...] | None = None
         will = (self._topic, status(monitor, "offline"))
         self.link = Link(monitor.policy.settings, f"rulwatch-{topics.daemon}", will)
         self.sender = MqttSender(store, self.link, topics)
@@ -72,7 +73,8 @@ class Connection:
     def announce(self, monitor: Monitor) -> None:
         """Publish the status once subscribed, and again whenever it changes."""
         policy = monitor.policy
-        facts = (policy.label, policy.settings.confidence, monitor.engines.census().any_real)
+        any_real = monitor.engines.census().any_real
+        facts = (policy.label, policy.settings.confidence, any_real, health.problems())
         if self.link.ready and facts != self._announced:
             self.link.publish(self._topic, status(monitor, "online"), retain=True)
             if self._announced is None:

@@ -13,7 +13,7 @@ from rulwatch_daemon.errors import StoreError
 from rulwatch_daemon.store.database import Store
 
 FILE_NAME = "rulwatch.db"
-FORMAT = 2
+FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"RULW")
 OLDEST_SQLITE = (3, 37)  # for STRICT tables
 

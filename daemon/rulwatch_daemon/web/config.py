@@ -59,6 +59,7 @@ class Vitals(BaseModel):
     broker_connected: bool
     store_writable: bool
     metrics: str
+    problems: tuple[str, ...] = ()
 
     def problem(self) -> str | None:
         """Why the daemon is not monitoring now, if it is not."""
@@ -66,7 +67,9 @@ class Vitals(BaseModel):
             return "the main loop is not turning"
         if not self.store_writable:
             return "the store cannot be written"
-        return None if self.broker_connected else "the broker is not connected"
+        if not self.broker_connected:
+            return "the broker is not connected"
+        return ". ".join(self.problems) or None
 
 
 def _read_token(file: Path) -> str:

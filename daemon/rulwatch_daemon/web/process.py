@@ -14,6 +14,7 @@ from contextlib import contextmanager
 import structlog
 from prometheus_client import generate_latest
 
+from rulwatch_daemon import health
 from rulwatch_daemon.metrics import REGISTRY
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.web.config import Vitals, WebConfig
@@ -88,4 +89,5 @@ def _vitals() -> Vitals:
         broker_connected=bool(REGISTRY.get_sample_value("rulwatch_broker_connected")),
         store_writable=bool(REGISTRY.get_sample_value("rulwatch_store_writable")),
         metrics=generate_latest(REGISTRY).decode(),
+        problems=health.problems(),
     )
