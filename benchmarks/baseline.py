@@ -19,12 +19,13 @@ from rulwatch_models.inference.torch_backend import TorchBackend
 from rulwatch_models.networks import restore
 
 PASSES = 100
-BATCHES = (16, 64, 128, 256, 512)
+BATCHES = {"cpu": (16, 64, 128, 256, 512), "cuda": (512, 2048, 8192)}
 
 
 class Baseline:
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, device: str = "cpu") -> None:
         self._manifest = manifest = bundle.manifest
+        self._device = device
         self._networks, stored = [], load_weights(bundle.files[WEIGHTS])
         for name in manifest.models:
             weights = stored[name]
@@ -33,27 +34,28 @@ class Baseline:
                 network = restore(manifest, manifest.models[name], weights)
                 for site in weights.keep:
                     masks = torch.stack([torch.from_numpy(draw[site]) for draw in draws])
-                    network.get_submodule(site.removesuffix(".mask")).mask = masks
-                self._networks.append(network)
+                    network.get_submodule(site.removesuffix(".mask")).mask = masks.to(device)
+                self._networks.append(network.to(device))
                 continue
             for draw in draws:
                 network = restore(manifest, manifest.models[name], weights)
                 tensors = {site: torch.from_numpy(drawn) for site, drawn in draw.items()}
                 network.load_state_dict(tensors, strict=False)
-                self._networks.append(network)
+                self._networks.append(network.to(device))
 
     def seconds(self, batch: int) -> float:
         """The time for one batch of predictions."""
         manifest = self._manifest
-        window = torch.randn(batch, manifest.window, manifest.buffer_width)
-        summary = torch.randn(batch, len(summary_columns(manifest)))
+        window = torch.randn(batch, manifest.window, manifest.buffer_width, device=self._device)
+        summary = torch.randn(batch, len(summary_columns(manifest)), device=self._device)
         start = time.perf_counter()
         self._run(window, summary)
         return time.perf_counter() - start
 
     def _run(self, window: torch.Tensor, summary: torch.Tensor) -> None:
         with torch.inference_mode():
-            torch.cat([network(window, summary) for network in self._networks], dim=1).std(dim=1)
+            passes = torch.cat([network(window, summary) for network in self._networks], dim=1)
+            passes.std(dim=1).cpu()  # which waits for a GPU to finish
 
     def alone(self) -> float:
         """The least time for one prediction."""
@@ -61,14 +63,16 @@ class Baseline:
 
     def best_rate(self) -> tuple[float, int]:
         """The most predictions a second, and the batch size that gives them."""
-        return max((batch / self.seconds(batch), batch) for batch in BATCHES for _ in range(2))
+        sizes = BATCHES[self._device]
+        return max((batch / self.seconds(batch), batch) for batch in sizes for _ in range(2))
 
 
 class EqualWork(Baseline):
     def __init__(self, bundle: Bundle) -> None:
         self._manifest, weights = bundle.manifest, load_weights(bundle.files[WEIGHTS])
+        self._device = "cpu"
         backend = TorchBackend(self._manifest, weights, "cpu")
-        backend.batch = max(BATCHES)
+        backend.batch = max(BATCHES["cpu"])
         self._passes = MonteCarlo(self._manifest, weights, backend, None)
 
     def _run(self, window: torch.Tensor, summary: torch.Tensor) -> None:
