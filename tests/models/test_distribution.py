@@ -38,6 +38,15 @@ def test_risk_agrees_with_the_lower_bound(live, readings, threshold):
     assert made.risk(threshold)[0] < 0.05 < 0.95 < made.risk(threshold)[-1]
 
 
+def test_age_gives_way_only_where_the_sensors_leave_far_less_life(lite):
+    manifest = lite.bundle.manifest
+    by_age = manifest.age.model_copy(update={"weight": np.ones_like(manifest.age.weight)})
+    manifest, young = manifest.model_copy(update={"age": by_age}), np.array([5, 5])
+    worn, unclear = published(manifest, normal([[20], [110]], 20), young, history=0 * young).mean
+    assert worn == pytest.approx(20, abs=2)
+    assert unclear > 120
+
+
 def test_age_has_no_say_beyond_the_oldest_training_engine(lite):
     manifest = lite.bundle.manifest
     by_age = manifest.age.model_copy(update={"weight": np.ones_like(manifest.age.weight)})

@@ -10,6 +10,9 @@ from rulwatch_models.inference.monte_carlo import Estimate
 from rulwatch_models.inference.timescale import HALF_CYCLE, to_cycles
 
 _AGE_FADES_OVER = 0.1  # of the oldest training engine's age
+# The sensors' chance that an engine has less left than its age allows, from which they begin to
+# overrule age, and at which they have the whole say.
+_OVERRULING = (0.7, 0.9)
 
 
 def band_weights(bands: Floats, rul: Floats) -> Floats:
@@ -63,7 +66,17 @@ def published(
     weight = (manifest.age.weight[history] * in_band).sum(axis=1)
     # Cross-validation says nothing of ages that no training engine reached.
     weight *= np.clip(1 - (ages / manifest.oldest - 1) / _AGE_FADES_OVER, 0, 1)
-    return sensors.blended(from_age(manifest, ages, history), weight)
+    return leaning_on_age(sensors, from_age(manifest, ages, history), weight)
+
+
+def leaning_on_age(sensors: Distributions, age: Distributions, weight: Floats) -> Distributions:
+    """Blend the two, unless the readings say that an engine is much older than its counter.
+
+    An old engine whose cycles are counted from the day it was connected must not pass for new.
+    """
+    blend = sensors.blended(age, weight)
+    doubt = np.interp(sensors.cdf(blend.quantile(0.05)), _OVERRULING, [0, 1])
+    return blend.blended(sensors, doubt)
 
 
 def _look_up(factors: Floats, history: Ints, in_band: Floats) -> Floats:

@@ -77,7 +77,8 @@ def _with_age(
             shares[history] = age_weights(sensors.mean, age.mean, truth, alike, in_band, failures)
 
     def scored(shares: Floats) -> dict[str, float]:
-        blend = sensors.blended(age, (shares[samples.history] * in_band).sum(axis=1))
+        weight = (shares[samples.history] * in_band).sum(axis=1)
+        blend = calibrated.leaning_on_age(sensors, age, weight)
         return _figures(blend, truth, weights * samples.real, confidence)
 
     # The shares were fitted on disturbed copies too, and the promise is about the real engines.
@@ -86,7 +87,7 @@ def _with_age(
     validation = {
         FUSED: scored(shares),
         SENSORS_ONLY: scored(np.zeros_like(shares)),
-        AGE_ONLY: scored(np.ones_like(shares)),
+        AGE_ONLY: _figures(age, truth, weights * samples.real, confidence),
     }
     model = _fit_age(unseen.runs, samples[representative], cap)
     model = model.model_copy(update={"weight": shares})
