@@ -45,6 +45,12 @@ def join_late(cycles: Cycles, sensors: Sequence[int], rng: Generator) -> Cycles:
     return cycles.keeping(cycles.ages >= rng.choice(cycles.ages))
 
 
+def count_from_1(cycles: Cycles, sensors: Sequence[int], rng: Generator) -> Cycles:
+    """The engine is first seen at a random cycle, and that is called cycle 1, as by the clock."""
+    seen = join_late(cycles, sensors, rng)
+    return replace(seen, ages=seen.ages - seen.ages[0] + 1)
+
+
 def skip_cycles(cycles: Cycles, sensors: Sequence[int], rng: Generator) -> Cycles:
     """A fifth of the cycles never arrive."""
     ages = cycles.ages
@@ -175,6 +181,7 @@ def _noise(cycles: Cycles, sensors: Sequence[int]) -> Floats:
 
 FAULTS: dict[str, Fault] = {
     "joined-late": join_late,
+    "taken-for-new": count_from_1,
     "skipped-cycles": skip_cycles,
     "outage": outage,
     "missing-sensor": lose_sensor,

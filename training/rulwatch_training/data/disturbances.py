@@ -40,6 +40,7 @@ def for_runs(fault: faults.Fault) -> Disturbance:
 
 DISTURBANCES = {name: for_runs(fault) for name, fault in faults.FAULTS.items()}
 join_late, outage = DISTURBANCES["joined-late"], DISTURBANCES["outage"]
+taken_for_new = DISTURBANCES["taken-for-new"]
 
 
 def after_overhaul(run: Run, earlier: Run, rng: Generator) -> Run:

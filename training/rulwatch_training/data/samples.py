@@ -21,6 +21,7 @@ from rulwatch_training.data.disturbances import (
     join_at_any_age,
     outage,
     stretch,
+    taken_for_new,
 )
 from rulwatch_training.data.runs import Run, concatenate
 
@@ -67,6 +68,8 @@ class Mix:
     overhauled_weight: float = 0.0
     unfamiliar_copies: int = 0  # each fails in a way that no engine did
     unfamiliar_weight: float = 0.0
+    renumbered_copies: int = 0  # each is first seen in mid-life, and counts its cycles from 1
+    renumbered_weight: float = 0.0
 
 
 def sample(manifest: Manifest, runs: Sequence[Run], mix: Mix, most: int, rng: Generator) -> Samples:
@@ -93,11 +96,13 @@ def sample(manifest: Manifest, runs: Sequence[Run], mix: Mix, most: int, rng: Ge
         (i, fail_otherwise(run, manifest, rng))
         for i, run in copies(mix.unfamiliar_copies if manifest.shift_tests else 0)
     ]
+    renumbered = [(i, taken_for_new(run, sensors, rng)) for i, run in copies(mix.renumbered_copies)]
     kinds = [
         (partial, mix.partial_weight, False),
         (damaged, mix.damaged_weight, False),
         (overhauled, mix.overhauled_weight, False),
         (unfamiliar, mix.unfamiliar_weight, False),
+        (renumbered, mix.renumbered_weight, False),
     ]
     whole_weight = 1 - sum(weight for kind, weight, _ in kinds if kind)
     kinds.insert(0, (copies(mix.stretched_copies or 1), whole_weight, not mix.stretched_copies))
