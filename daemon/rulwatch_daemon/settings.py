@@ -1,6 +1,7 @@
 """The daemon's settings. A flag beats the environment, which beats the file."""
 
 import os
+import re
 import tomllib
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,9 +26,10 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
+from rulwatch_daemon.destination import Destination
 from rulwatch_daemon.errors import SettingsError, first_problem
 from rulwatch_daemon.mqtt.topics import Topics
-from rulwatch_daemon.names import NAME_RULE, is_name
+from rulwatch_daemon.names import NAME_RULE, REPLAY_PREFIX, is_name
 from rulwatch_models.bundles.bundle import SHIPPED
 from rulwatch_models.cycles.columns import parse_columns
 from rulwatch_models.cycles.samples import Rule, Sampling
@@ -37,6 +39,7 @@ from rulwatch_models.errors import DataError
 RELOADABLE = (
     *("bundle", "confidence", "device", "passes", "columns", "select", "cycle_wait"),
     *("threshold", "critical", "thresholds", "silent_days", "replay_days", "max_engines"),
+    *("notify", "public_url"),
 )
 PASSWORD_CREDENTIAL = "mqtt-password"
 
@@ -69,7 +72,9 @@ class Thresholds(BaseModel):
 class Settings(BaseSettings):
     """Every setting of `rulwatch run`. docs/configuration.md describes them."""
 
-    model_config = SettingsConfigDict(env_prefix="RULWATCH_", extra="forbid", frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="RULWATCH_", extra="forbid", frozen=True, hide_input_in_errors=True
+    )
 
     broker: BrokerUrl = AnyUrl("mqtt://127.0.0.1:1883")
     mqtt_version: Annotated[Literal["5", "3.1.1"], BeforeValidator(str)] = "5"
@@ -103,6 +108,9 @@ class Settings(BaseSettings):
     replay_days: Positive = 1
     max_engines: Annotated[int, Field(ge=1)] = 200_000
 
+    notify: tuple[Destination, ...] = ()
+    public_url: str | None = None
+
     state: Path = Field(default_factory=lambda: platformdirs.user_state_path("rulwatch"))
     http: str = "127.0.0.1:8750"
     http_token_file: FilePath | None = None
@@ -127,6 +135,13 @@ class Settings(BaseSettings):
             f"thresholds.{fleet} has no effect, since `fleets` does not name {fleet}"
             for fleet in self.thresholds
             if not self.takes(fleet)
+        ]
+        notes += [
+            f"{destination.label(index)} gets nothing of {fleet}, since "
+            + ("replays never notify" if self.takes(fleet) else "this daemon does not take it")
+            for index, destination in enumerate(self.notify)
+            for fleet in sorted(destination.fleets or ())
+            if fleet.startswith(REPLAY_PREFIX) or not self.takes(fleet)
         ]
         if self.http_token_file and self.http == "off":
             notes.append('http_token_file has no effect, since http is "off"')
@@ -181,6 +196,20 @@ class Settings(BaseSettings):
         host, _, port = value.rpartition(":")
         if value != "off" and not (host and port.isdecimal() and int(port) < 2**16):
             raise ValueError("write HOST:PORT, or off")
+        return value
+
+    @field_validator("notify", mode="before")
+    @classmethod
+    def _check_tables(cls, value: object) -> object:
+        if not isinstance(value, list | tuple) or any(isinstance(one, str) for one in value):
+            raise ValueError("write a table [[notify]], in two brackets, for each destination")
+        return value
+
+    @field_validator("public_url")
+    @classmethod
+    def _check_public_url(cls, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(r"https?://[^\s@?#()<>/][^\s@?#()<>]*", value):
+            raise ValueError("write the page's address as https://HOST/PATH, with no password")
         return value
 
     @model_validator(mode="after")
@@ -256,5 +285,13 @@ def _read(config: Path) -> dict[str, Any]:
         is_folder = key == "state" or (key == "bundle" and value not in shipped)
         is_path = is_folder or key.endswith("_file")
         if is_path and isinstance(value, str):
-            values[key] = str(config.parent / Path(value).expanduser())
+            values[key] = _from_folder(config, value)
+    for table in values["notify"] if isinstance(values.get("notify"), list) else ():
+        file = table.get("url_file") if isinstance(table, dict) else None
+        if isinstance(file, str) and "://" not in file:  # `Destination` must see a URL to refuse it
+            table["url_file"] = _from_folder(config.absolute(), file)
     return values
+
+
+def _from_folder(config: Path, path: str) -> str:
+    return str(config.parent / Path(path).expanduser())

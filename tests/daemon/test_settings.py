@@ -9,6 +9,7 @@ import pytest
 from rulwatch_daemon import messages
 from rulwatch_daemon.admin.doctor import check_configuration
 from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.destination import Destination
 from rulwatch_daemon.errors import SettingsError
 from rulwatch_daemon.settings import RELOADABLE, Settings, load_settings
 from rulwatch_models.errors import RulwatchError
@@ -79,6 +80,19 @@ def test_a_configured_site_must_name_its_bundle(load):
         ('cycle_topic = "$share/g/{fleet}/{engine}"', "scatter"),
         ('bundle = "lite"\nthreshold = 500', "every engine"),
         ('bundle = "lite"\ncolumns = {EGT = "T99"}', "'T99'"),
+        ('[notify]\nurl = "json://hunter2"', "[[notify]]"),
+        ('notify = ["json://hunter2"]', "[[notify]]"),
+        ('[[notify]]\nname = "a"', "notify.0: give exactly one of url and url_file"),
+        ('[[notify]]\nurl = "json://hunter2"\nurl_file = "a"', "exactly one"),
+        ('[[notify]]\nurl = ["json://hunter2"]', "notify.0.url"),
+        ('[[notify]]\nurl = "json://hunter2', "cannot read"),
+        ('[[notify]]\nurl_file = "json://hunter2"', "for the URL itself, use url"),
+        ('[[notify]]\nurl = "json://hunter2"\nkinds = ["low"]', "low_rul"),
+        ('[[notify]]\nurl = "json://hunter2"\nfleets = []', "notify.0.fleets"),
+        ('[[notify]]\nurl = "json://hunter2"\nfleets = ["a/b"]', "notify.0.fleets"),
+        ('[[notify]]\nurl = "json://hunter2"\nseverity = "critical"', "severity: unknown key"),
+        ('public_url = "plant.invalid"', "https://HOST"),
+        ('public_url = "https://ada:hunter2@plant.invalid"', "no password"),
     ],
 )
 def test_a_mistake_gets_one_line_that_names_it(load, text, cause):
@@ -86,6 +100,40 @@ def test_a_mistake_gets_one_line_that_names_it(load, text, cause):
         Policy.load(load(text))
     assert "\n" not in str(caught.value)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_destinations_url_is_in_no_dump_of_the_settings(load, monkeypatch):
+    monkeypatch.setenv("RULWATCH_NOTIFY", '[{"url": "json://hunter2"}]')
+    settings = load("")
+    assert settings.notify[0].read_url().get_secret_value() == "json://hunter2"
+    assert "hunter2" not in f"{settings!r} {settings.model_dump()} {settings.model_dump_json()}"
+    with pytest.raises(ValueError, match="notify") as caught:
+        Settings(notify=[{"url": "json://hunter2", "url_file": "a"}])
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"hunter2", b"a://hunter2\nb://c", b"a://hunter2\xff", b"a://" + b"x" * 9000]
+)
+def test_a_url_file_is_read_only_when_needed_and_must_hold_one_url(load, tmp_path, content):
+    (destination,) = load('[[notify]]\nurl_file = "url"').notify
+    (tmp_path / "url").write_bytes(content)
+    with pytest.raises(SettingsError, match=re.escape(str(tmp_path / "url"))) as caught:
+        destination.read_url()
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_filter_that_nothing_can_pass_is_named(load):
+    table = '[[notify]]\nurl = "json://a"\nfleets = ["north", "nroth"]'
+    assert load(table, fleets="north").without_effect == [
+        "notify.0 gets nothing of nroth, since this daemon does not take it"
+    ]
+
+
+def test_the_page_on_notifications_names_every_key_and_its_example_is_valid(load):
+    page = (DOCS / "notifications.md").read_text()
+    assert set(Destination.model_fields) <= set(re.findall(r"(?m)^\| `(\w+)` \|", page))
+    assert len(load(re.search(r"(?s)```toml\n(.*?)```", page)[1]).notify) == 2
 
 
 def test_the_configuration_reference_matches_the_code():

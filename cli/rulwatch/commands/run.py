@@ -83,8 +83,12 @@ def doctor(
         typer.Option(metavar="FILE", help="Only show how this sample message would be read."),
     ] = None,
     topic: Annotated[str | None, typer.Option(help="With --message: its topic.")] = None,
+    send_test: Annotated[
+        bool, typer.Option("--send-test", help="Send a test notification to each destination.")
+    ] = False,
 ) -> None:
-    """Check the configuration, the bundle, the store and a round trip through the broker."""
+    """Check the configuration, the bundle, the store, the broker and the notifications."""
+    from rulwatch_daemon.admin.destinations import destination_checks
     from rulwatch_daemon.admin.doctor import CHECKS
     from rulwatch_daemon.admin.explain import explain_message
     from rulwatch_daemon.core.policy import Policy
@@ -96,13 +100,15 @@ def doctor(
     )
     if topic and not message:
         raise RulwatchError("--topic goes with --message")
+    if message and send_test:
+        raise RulwatchError("give either --message or --send-test")
     if message:
         payload = message.read(MAX_MESSAGE_BYTES + 1)
         cycles = list(explain_message(Policy.load(settings), payload, topic))
         typer.echo("\n\n".join(text for _, text in cycles))
         raise typer.Exit(0 if all(usable for usable, _ in cycles) else 1)
     failed = False
-    for name, check in CHECKS.items():
+    for name, check in (CHECKS | destination_checks(settings, send_test=send_test)).items():
         try:
             typer.echo(f"ok      {name}: {check(settings)}")
         except (RulwatchError, OSError) as error:

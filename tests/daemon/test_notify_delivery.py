@@ -1,0 +1,111 @@
+"""Real deliveries to servers on loopback: failures, secrets, `doctor`, and a daemon that dies."""
+
+import signal
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from pydantic import SecretStr
+
+from rulwatch_daemon.outputs.notify import attempt
+from rulwatch_daemon.outputs.notify.notification import Notification
+from tests.broker import DEADLINE, wait_until
+from tests.daemon.bench import life
+from tests.daemon.inboxes import SECRET, MailServer, WebServer, free_port
+
+TEST = Notification("test", "info", "title", ["line"])
+
+
+@pytest.fixture
+def mail():
+    with closing(MailServer()) as server:
+        yield server
+
+
+@pytest.fixture
+def web():
+    with closing(WebServer()) as server:
+        yield server
+
+
+def test_a_redirect_is_no_delivery_and_nothing_is_sent_after_a_failure(web):
+    web.status = 302
+    tried = attempt.Attempt(SecretStr(web.url), [TEST, TEST])
+    assert (tried.wait(), tried.delivered, len(web.posts)) == ("it answered HTTP 302", 0, 1)
+
+
+def test_a_server_that_never_finishes_is_given_up(web, monkeypatch):
+    monkeypatch.setattr(attempt, "TIMEOUT", 1)
+    web.answering.clear()
+    tried = attempt.Attempt(SecretStr(web.url), [TEST])
+    assert (tried.wait(), tried.delivered) == ("it did not finish answering in 1 seconds", 0)
+
+
+def test_doctor_sends_a_test_only_if_asked_and_explains_failures_without_the_url(
+    cli, broker, mail, web, tmp_path
+):
+    config = tmp_path / "rulwatch.toml"
+
+    def doctor(urls, *flags):
+        tables = "".join(f'[[notify]]\nurl = "{url}"\n' for url in urls)
+        config.write_text(f'broker = "{broker.url}"\nstate = "state"\nbundle = "lite"\n{tables}')
+        result = cli("doctor", "--config", config, *flags)
+        assert SECRET not in result.output
+        return result.exit_code, [line for line in result.output.splitlines() if "notify." in line]
+
+    status, (line,) = doctor([web.url])
+    assert (status, web.posts) == (0, [])
+    assert line.startswith("ok      notify.0: the URL is well formed")
+
+    mail.answer = f"554 no mail for {SECRET}"
+    dead = f"json://ada:{SECRET}@127.0.0.1:{free_port()}/{SECRET}"
+    status, lines = doctor([web.url, mail.url, dead, f"nosuch://{SECRET}"], "--send-test")
+    assert status == 1
+    assert lines[0].startswith("ok      notify.0: it accepted a test")
+    assert lines[1] == "FAILED  notify.1: the mail server answered 554"
+    assert lines[2] == "FAILED  notify.2: the connection was refused"
+    assert lines[3].startswith("FAILED  notify.3: Apprise does not accept its URL")
+    assert [(post["event"], post["alert"]) for post in web.posts] == [("test", None)]
+
+
+def test_the_daemon_and_the_command_never_import_apprise():
+    code = "import sys, rulwatch.main, rulwatch_daemon.service; sys.exit('apprise' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_alerts_arrive_through_a_hung_webhook_a_kill_and_a_lost_broker(
+    broker, subscribe, rulwatch, mail, web, tmp_path
+):
+    config, log = tmp_path / "rulwatch.toml", tmp_path / "rulwatch.log"
+    (tmp_path / "mail-url").write_text(mail.url + "\n")
+    others = 'state = "state"\nbundle = "lite"\nhttp = "off"\n'
+    tables = f'[[notify]]\nurl = "{web.url}"\n[[notify]]\nurl_file = "mail-url"\n'
+    config.write_text(f'broker = "{broker.url}"\n{others}{tables}')
+    client = subscribe(broker)
+    web.answering.clear()
+    daemon = rulwatch.start("run", "--config", config)
+    client.wait_for("rul/daemon/main/status", state="online")
+    client.publish("rul/north/17/cycle", life()[:-1])
+    wait_until(lambda: web.posts and mail.mails)
+    assert mail.mails[0]["Subject"].startswith("Critical: north/17 may have only")
+    client.publish("rul/north/17/cycle", life()[-1])  # the webhook holds up no monitoring
+    client.wait_for("rul/north/17/prediction", cycle=len(life()))
+    daemon.kill()
+    daemon.wait()
+
+    # The webhook never confirmed the alert, so it comes again, although now there is no broker.
+    config.write_text(f'broker = "mqtt://127.0.0.1:{free_port()}"\n{others}{tables}')
+    daemon = rulwatch.start("run", "--config", config)
+    wait_until(lambda: len(web.posts) == 2)
+    (published,) = client.payloads("rul/north/17/alert/low_rul")[:1]
+    assert [post["alert"] for post in web.posts] == [published, published]
+
+    config.write_text(config.read_text().replace("json://", "nosuch://"))
+    daemon.send_signal(signal.SIGHUP)
+    wait_until(lambda: "notify.0: Apprise does not accept" in log.read_text())
+    daemon.terminate()  # while the webhook still hangs
+    assert daemon.wait(DEADLINE) == 0
+    assert "a notification failed" not in log.read_text()  # it did not wait for a timeout
+    for file in (log, *(tmp_path / "state").iterdir()):
+        assert SECRET.encode() not in file.read_bytes()
