@@ -80,7 +80,7 @@ def test_alerts_arrive_through_a_hung_webhook_a_kill_and_a_lost_broker(
     config, log = tmp_path / "rulwatch.toml", tmp_path / "rulwatch.log"
     (tmp_path / "mail-url").write_text(mail.url + "\n")
     others = 'state = "state"\nbundle = "lite"\nhttp = "off"\n'
-    tables = f'[[notify]]\nurl = "{web.url}"\n[[notify]]\nurl_file = "mail-url"\n'
+    tables = f'[[notify]]\nurl = "{web.url}?rto=600"\n[[notify]]\nurl_file = "mail-url"\n'
     config.write_text(f'broker = "{broker.url}"\n{others}{tables}')
     client = subscribe(broker)
     web.answering.clear()
