@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import structlog
 
-from rulwatch_daemon import metrics, systemd
+from rulwatch_daemon import health, metrics, systemd
 from rulwatch_daemon.core.monitor import DAY, Monitor
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.errors import BrokerError, SettingsError, StoreError
@@ -19,6 +19,7 @@ from rulwatch_daemon.logs import configure_logs
 from rulwatch_daemon.mqtt.connection import STOP_TIMEOUT, Backoff, Connection
 from rulwatch_daemon.mqtt.link import Delivery
 from rulwatch_daemon.mqtt.receiver import Receiver
+from rulwatch_daemon.outputs.notify.notifier import Notifier
 from rulwatch_daemon.settings import RELOADABLE, Settings
 from rulwatch_daemon.store import Store, open_store
 from rulwatch_daemon.store.outbox import count_unsent
@@ -52,9 +53,9 @@ def serve(load_settings: Callable[[], Settings]) -> None:
         _warn_of_idle(settings)
         # A batch makes thousands of short-lived objects, and hardly any reference loops.
         gc.set_threshold(50_000)
+        service = Service(store, policy)
         # Ready does not wait for the broker, which may well start after us.
         systemd.notify("READY=1")
-        service = Service(store, policy)
         while not signals.stop:
             if signals.reload:
                 signals.reload = False
@@ -86,6 +87,7 @@ class Service:
     def __init__(self, store: Store, policy: Policy) -> None:
         self._store, self._topics = store, policy.settings.topics
         self._receiver = Receiver(store, policy)
+        self._notifier = Notifier(store, policy.settings)
         self._connection: Connection | None = None
         self._backoff = Backoff()
         self._batch: list[Delivery] = []  # read, and not yet committed
@@ -104,6 +106,7 @@ class Service:
         """Do one short step of whatever is due."""
         try:
             self._keep_time()
+            self._notifier.turn(self._problems)
             if self._store_failed:
                 self._recover()
             elif self._connection:
@@ -124,6 +127,7 @@ class Service:
             settings = old.model_copy(update={key: getattr(new, key) for key in RELOADABLE})
             policy = Policy.load(settings)
             policy.check_step(self._store)
+            self._notifier.configure(settings)
             self._receiver = Receiver(self._store, policy)
         except Exception as error:  # whatever is wrong with the new one, the old one works
             log.error("reload failed, so the old settings stay", reason=str(error))
@@ -137,6 +141,7 @@ class Service:
 
     def stop(self) -> None:
         """Publish what there is time for. The rest is safe in the outbox, or with the broker."""
+        self._notifier.stop()
         if connection := self._connection:
             link, sender = connection.link, connection.sender
             deadline = time.monotonic() + STOP_TIMEOUT
@@ -149,6 +154,11 @@ class Service:
                 sender.send()
             connection.close(self._monitor)
             self._commit(housekeeping=True)
+
+    def _problems(self) -> tuple[str, ...]:
+        if self._store_failed:
+            return ("the store cannot be written", *health.problems())
+        return ("the broker is not connected",) * (not self._connection) + health.problems()
 
     def _connect(self) -> None:
         if (wait := self._backoff.next_attempt - time.monotonic()) > 0:

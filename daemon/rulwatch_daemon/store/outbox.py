@@ -31,7 +31,8 @@ def post(store: Store, event: Event) -> None:
 
 
 def count_unsent(store: Store) -> int:
-    return int(store.value("SELECT count(*) FROM outbox"))
+    """The messages that wait for the broker."""
+    return int(store.value("SELECT count(*) FROM outbox WHERE output = 'mqtt'"))
 
 
 def last_event_id(store: Store) -> int:

@@ -106,6 +106,7 @@ CREATE INDEX outbox_alerts ON outbox (id) WHERE kind = 'alert';
 -- JSON values. `policy`: bundle, cap, sensors, confidence and thresholds in force.
 -- `online_seconds`: ever spent online. `filters`: what the broker's session is subscribed to.
 -- `step`: the `cycle_step` in which `first_step` and `steps` count.
+-- `notify_salt`, and `notify:...` for each destination: see outputs/notify/.
 -- `revisions`: after a restore, the number that alerts' revisions go on from.
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
 
