@@ -1,6 +1,6 @@
 """A decoded cycle, as inputs give it to the core and as the store keeps it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from math import isnan
@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from rulwatch_models.arrays import Floats
-from rulwatch_models.cycles.readings import NamedReadings
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Cycle:
     number: int | None = None
     life: int | None = None
     time: str | None = None
-    readings: bytes = b""  # float64 for each of the bundle's channels; empty if unreadable
+    readings: bytes = b""  # as the policy's `ChannelSet` packs them; empty if unreadable
     unread: str | None = None  # JSON of the fields that matched no channel
     problem: UnusableError | None = None
     held: Arrival | None = None  # set if it comes from the quarantine or the archive
@@ -59,6 +58,7 @@ class Cycle:
     position: int | None = None
     moment: int | None = None
     row: list[float] | None = None
+    channels: tuple[str, ...] = ()  # those that it has, and that `row` is of, if no bundle says
 
     @property
     def was_quarantined(self) -> bool:
@@ -68,8 +68,6 @@ class Cycle:
 
 class Reader(Protocol):
     """Reads a held or corrected cycle afresh, with today's bundle and column map."""
-
-    named: NamedReadings
 
     def read_one(self, source: Any, form: Form = Form.SENT) -> Cycle: ...
 
@@ -87,7 +85,7 @@ def by_name(channels: Sequence[str], readings: bytes) -> dict[str, float | None]
 
 
 def in_our_names(
-    channels: Sequence[str], number: int | None, time: str | None, readings: bytes
+    number: int | None, time: str | None, values: Mapping[str, float | None]
 ) -> dict[str, Any]:
     """The JSON of a cycle that needs no column map."""
-    return {"cycle": number, "time": time, "values": by_name(channels, readings)}
+    return {"cycle": number, "time": time, "values": values}

@@ -138,6 +138,20 @@ class Bench:
         )
         self.obey(action, engine, **{flag.removeprefix("--"): True for flag in flags})
 
+    def reload(self, **settings) -> None:
+        """Restart with these settings, and let every engine be judged under them."""
+        self.restart(**settings)
+        self.tend()
+
+    def recorded(self, engine: str = "north/17") -> list[dict]:
+        """The readings of each stored cycle that stands, without the missing ones."""
+        cycles = [entry.content for entry in self.history("cycle", engine)]
+        return [
+            {name: reading for name, reading in cycle["values"].items() if reading is not None}
+            for cycle in cycles
+            if not cycle["superseded"]
+        ]
+
     def held(self) -> int:
         return self.store.value("SELECT count(*) FROM quarantine")
 

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from rulwatch_daemon.admin.shapes import BY_THE_DAY, SPARKPLUG_DEVICES, shape_of
 from rulwatch_daemon.core.decision import screen
 from rulwatch_daemon.core.policy import Policy
-from rulwatch_daemon.cycle import Cycle, UnusableError, by_name
+from rulwatch_daemon.cycle import Cycle, UnusableError
 from rulwatch_daemon.errors import SettingsError
 from rulwatch_daemon.inputs.json_cycles import CycleReader
 from rulwatch_daemon.inputs.payload import decode
@@ -51,7 +51,8 @@ def _read(policy: Policy, payload: bytes, topic: str | None) -> list[Cycle]:
 
 
 def _describe(policy: Policy, cycle: Cycle) -> str:
-    channels, used = policy.manifest.channels.names, policy.manifest.used.names
+    channels = policy.channels
+    unused = {*channels.known.names} - {*channels.used.names}
     heading: dict[str, object] = {"fleet": cycle.fleet, "engine": cycle.engine}
     heading |= {"cycle": cycle.number, "life": cycle.life, "time": cycle.time}
     if (sampling := policy.sampling) and cycle.readings:
@@ -63,8 +64,8 @@ def _describe(policy: Policy, cycle: Cycle) -> str:
         elif cycle.moment is None:
             heading["time"] = "that of its arrival"
     lines = [f"{key:<12} {value}" for key, value in heading.items() if value is not None]
-    for name, value in by_name(channels, cycle.readings).items() if cycle.readings else ():
-        note = "" if name in used else "  (stored, not used by this bundle)"
+    for name, value in channels.unpack(cycle.readings).items() if cycle.readings else ():
+        note = "  (stored, not used by this bundle)" * (name in unused)
         if value is not None or not sampling:
             lines.append(f"{name:<12} {'missing' if value is None else value}{note}")
     if cycle.unread:
@@ -85,8 +86,8 @@ def _advice(policy: Policy, payload: bytes) -> str | None:
         c.number is None and c.problem and c.problem.reason != "invalid" for c in cycles
     )
     if not policy.sampling and (lack_numbers or "cycle_topic" in lines):
-        trained = policy.manifest.sampling
-        sampled = BY_THE_DAY | ({"cycle_step": trained.step} if trained else {})
+        trained = policy.trained_step
+        sampled = BY_THE_DAY | ({"cycle_step": trained} if trained else {})
         if not Sampling.parse("", sampled["cycle_step"]).by_clock:
             sampled["cycle_from"] = "YOUR_COUNTER"
         as_samples = _try(policy, payload, lines | sampled)
@@ -96,7 +97,8 @@ def _advice(policy: Policy, payload: bytes) -> str | None:
         return None
     toml = [f"{k} = {json.dumps([v] if k == 'fleets' else v)}" for k, v in lines.items()]
     if "cycle_step" in lines:
-        toml[-1] += "  # the length of the cycles that the bundle was trained on"
+        whose = "the bundle was" if policy.channels.known.names else "a bundle is to be"
+        toml[-1] += f"  # the length of the cycles that {whose} trained on"
     if not any(cycle.readings for cycle in cycles):
         toml += ["# No name in it is a channel yet, so map yours under [columns]."]
     opening = f"This looks like {name or 'a sample'}. Add to the configuration, above any [table]:"

@@ -47,13 +47,13 @@ def preview(policy: Policy) -> Preview:
                 with monitor.transaction(time.time(), 0):
                     more = monitor.judge_stale()
             after = _standings(store)
-    changes = []
+    changes, new = [], policy.summary()
     for (fleet, name), was in before.items():
         will = after[fleet, name]
-        old_threshold = old["fleets"].get(fleet, old)["threshold"]
-        if change := _change(was, will, old_threshold, policy.rule(fleet).threshold):
+        thresholds = (one["fleets"].get(fleet, one)["threshold"] for one in (old, new))
+        if change := _change(was, will, *thresholds):
             changes.append(Change(fleet, name, was.lower, will.lower, change))
-    return Preview(old, policy.summary(), len(before), changes)
+    return Preview(old, new, len(before), changes)
 
 
 def _standings(store: Store) -> dict[tuple[str, str], _Standing]:
@@ -61,13 +61,19 @@ def _standings(store: Store) -> dict[tuple[str, str], _Standing]:
     return {(fleet, name): _Standing(*standing) for fleet, name, *standing in rows}
 
 
-def _change(was: _Standing, will: _Standing, old_threshold: float, threshold: float) -> str | None:
+def _change(
+    was: _Standing, will: _Standing, old_threshold: float | None, threshold: float | None
+) -> str | None:
     if will.data_quality == "critical" != was.data_quality:
         return "data_quality would be raised: the bundle cannot judge this engine"
+    if was.low_rul and not will.low_rul:
+        return "low_rul would clear, since the cycles recorded without a bundle are calm"
     if will.low_rul != was.low_rul:
         verb = "escalated to" if was.low_rul else "raised as"
         return f"low_rul would be {verb} {will.low_rul}"
-    if was.lower is not None and will.lower is not None:
+    if was.low_rul and old_threshold and not threshold:
+        return "low_rul would stay open, with no prediction to escalate or clear it"
+    if old_threshold and threshold and was.lower is not None and will.lower is not None:
         no_longer_due = was.lower < old_threshold and will.lower >= threshold
         if was.low_rul and no_longer_due:
             return (

@@ -8,19 +8,22 @@ from urllib.parse import quote
 
 import numpy as np
 
+from rulwatch_daemon.admin.export_columns import ExportColumns
 from rulwatch_daemon.core.monitor import ENGINES_AT_A_TIME, Monitor
-from rulwatch_daemon.core.policy import Policy
-from rulwatch_daemon.cycle import by_name
+from rulwatch_daemon.core.policy import Policy, RulPolicy
+from rulwatch_daemon.cycle import in_our_names
 from rulwatch_daemon.errors import StoreError
 from rulwatch_daemon.inputs.json_cycles import CycleReader
 from rulwatch_daemon.messages import CycleMessage
 from rulwatch_daemon.names import split_engine
 from rulwatch_daemon.store import Store, outbox, reports
-from rulwatch_daemon.store.archive import Archive, layouts
+from rulwatch_daemon.store.steps import Steps
+from rulwatch_models.bundles.steps import sampling_for
 from rulwatch_models.cycles.columns import CYCLE, IGNORE
-from rulwatch_models.cycles.samples import Sampling
+from rulwatch_models.cycles.samples import Rule, Sampling
 from rulwatch_models.cycles.table import Sampled, Table
 from rulwatch_models.errors import DataError
+from rulwatch_models.files.request import Dialect, Request
 from rulwatch_models.files.spreadsheet import as_text
 
 
@@ -30,29 +33,51 @@ class Imported:
     refused: Counter[str] = field(default_factory=Counter)  # by reason
 
 
-def file_columns(columns: Mapping[str, str]) -> dict[str, str]:
+def file_request(policy: Policy, dialect: Dialect) -> Request:
+    """What to ask of a table: the bundle's channels, or without one, all that it has."""
+    columns = dialect.columns or _file_columns(policy.settings.columns)
+    dialect = replace(dialect, columns=columns, sampling=_file_sampling(policy, dialect.sampling))
+    known, used = policy.channels.known, policy.channels.used
+    return Request(dialect, known, used) if known.names else Request(dialect)
+
+
+def _file_columns(columns: Mapping[str, str]) -> dict[str, str]:
     """The daemon's column map, for a table, which has no place for `fleet` or `life`."""
     only_in_messages = {*CycleMessage.model_fields, "fleet"} - {CYCLE, "time"}
     return {old: IGNORE if new in only_in_messages else new for old, new in columns.items()}
 
 
-def file_sampling(policy: Policy, given: Sampling | None) -> Sampling | None:
+def _file_sampling(policy: Policy, given: Sampling | None) -> Sampling | None:
     """How to cut a table's samples: as the daemon does. Only the column may have another name."""
     ours = policy.sampling
+    if not ours and isinstance(policy, RulPolicy):
+        return sampling_for(policy.manifest, given, policy.settings.columns)
     if not (ours and given):
         return ours or given
-    rules = given.rules_for(policy.manifest.channels, policy.settings.columns)
-    if given.step_text != ours.step_text or (given.rules and rules != policy.rules):
-        raise DataError(
-            f"the daemon makes cycles of {ours.step_text} by its own rules; leave out"
-            " --cycle-from, --cycle-step and --cycle-rules, and its settings apply"
-        )
-    return replace(ours, source=given.source)
+    if given.step_text != ours.step_text:
+        raise _cut_otherwise(ours)
+    return replace(ours, source=given.source, rules=given.rules or ours.rules)
+
+
+def _check_rules(store: Store, policy: Policy, table: Table) -> None:
+    if table.sampled and policy.sampling:
+        names, rules = table.channels.names, table.sampled.sampling.rules
+        ours = Steps(store, policy.sampling, policy.channels).rules(names)
+        if [rules.get(name, Rule.MEAN) for name in names] != ours:
+            raise _cut_otherwise(policy.sampling)
+
+
+def _cut_otherwise(ours: Sampling) -> DataError:
+    return DataError(
+        f"the daemon makes cycles of {ours.step_text} by its own rules; leave out"
+        " --cycle-from, --cycle-step and --cycle-rules, and its settings apply"
+    )
 
 
 def import_table(store: Store, policy: Policy, table: Table, fleet: str) -> Imported:
     """Take each engine's rows as one array of cycles. Doing it twice changes nothing."""
     monitor = Monitor(store, policy, CycleReader.of(policy))
+    _check_rules(store, policy, table)
     _check_import(monitor, table, fleet)
     order = np.argsort(table.engines, kind="stable")
     edges = np.searchsorted(table.engines[order], np.arange(1, len(table.names)))
@@ -79,16 +104,12 @@ def export_rows(store: Store, fleets: Sequence[str]) -> Iterator[list[object]]:
     """A header, then every life as corrected. Replays are left out unless they are named."""
     if not (lives := reports.lives(store, fleets)):
         raise StoreError("there are no cycles to export; replays need naming with --fleet")
-    stored = layouts(store)
-    used = sorted({int(layout) for life in lives for layout in life[4].split(",")})
-    channels = list(dict.fromkeys(channel for layout in used for channel in stored[layout]))
-    archive = Archive(store, channels)
-    yield ["engine", "cycle", *map(as_text, channels), "status"]
+    columns = ExportColumns(store, lives)
+    yield ["engine", "cycle", *map(as_text, columns.header), "status"]
     for id_, fleet, name, life, _, first_cycle, status in lives:
         label = as_text(f"{_escaped(fleet)}:{_escaped(name)}:{life}")
-        for cycle in archive.life(id_, life):
-            values = by_name(channels, cycle.readings).values()
-            yield [label, cycle.number - first_cycle + 1, *values, status]
+        for number, values in columns.rows(fleet, id_, life):
+            yield [label, number - first_cycle + 1, *values, status]
 
 
 def _align(monitor: Monitor, fleet: str, index: int, own: Table, sampled: Sampled) -> Table:
@@ -99,7 +120,7 @@ def _align(monitor: Monitor, fleet: str, index: int, own: Table, sampled: Sample
     readings = own.readings.copy()
     readings[-1] = fold.readings()  # the same to rounding error, and now to the byte
     own = replace(own, cycles=own.cycles + by, readings=readings)
-    monitor.carry_on(fleet, name, last_step, fold)
+    monitor.carry_on(fleet, name, last_step, own.channels.names, fold)
     return own.take(own.cycles >= 1) if by < 0 else own  # the rest came before an overhaul
 
 
@@ -120,10 +141,9 @@ def _check_import(monitor: Monitor, table: Table, fleet: str) -> None:
 
 
 def _as_messages(table: Table) -> list[dict[str, object]]:
-    split = len(table.channels.settings)
     readings = np.where(np.isnan(table.readings), None, table.readings).tolist()  # type: ignore[call-overload]
     return [
-        {"cycle": cycle, "settings": row[:split], "sensors": row[split:]}
+        in_our_names(cycle, None, dict(zip(table.channels.names, row, strict=True)))
         for cycle, row in zip(table.cycles.tolist(), readings, strict=True)
     ]
 

@@ -1,6 +1,5 @@
 """Makes cycles of steps, and keeps a life's cycle numbers in line with its steps."""
 
-from array import array
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -93,8 +92,8 @@ def _cycle(context: Context, engine: Engine, step: Step) -> Cycle:
     sampling, time = context.policy.sampling, None
     if sampling and sampling.by_clock:
         time = datetime.fromtimestamp(step.step * sampling.step / TICKS, UTC).isoformat()
-    number, readings = engine.number_of(step.step), array("d", step.fold.readings()).tobytes()
-    source = in_our_names(context.policy.manifest.channels.names, number, time, readings)
+    number, readings = engine.number_of(step.step), context.steps.readings(step)
+    source = in_our_names(number, time, context.policy.channels.unpack(readings))
     return Cycle(source, number, None, time, readings, form=Form.OURS)
 
 

@@ -6,7 +6,7 @@ from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.decision import screen
 from rulwatch_daemon.core.lives import move, overhaul, retire
 from rulwatch_daemon.core.routing import reprocess
-from rulwatch_daemon.cycle import Cycle, Form, by_name
+from rulwatch_daemon.cycle import Cycle, Form, in_our_names
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.errors import CommandError
 from rulwatch_daemon.messages import (
@@ -21,6 +21,9 @@ from rulwatch_daemon.messages import (
     Retire,
 )
 from rulwatch_daemon.names import UNNAMED
+from rulwatch_daemon.store.archive import Stored
+from rulwatch_models.cycles.channels import Channels
+from rulwatch_models.cycles.readings import NamedReadings
 from rulwatch_models.errors import RulwatchError
 
 
@@ -106,9 +109,7 @@ def _amend(context: Context, engine: Engine, amend: Amend) -> str:
     correction = None
     if not amend.void:
         correction = (
-            quarantine.read(held[0])
-            if amend.held
-            else _corrected(context, stored.readings, stored.time, amend)
+            quarantine.read(held[0]) if amend.held else _corrected(context, engine, stored, amend)
         )
         screen(context.policy, [correction])
         if correction.problem:
@@ -130,17 +131,17 @@ def _amend(context: Context, engine: Engine, amend: Amend) -> str:
     return f"{'voided' if amend.void else 'corrected'} cycle {amend.cycle} of life {life}"
 
 
-def _corrected(context: Context, readings: bytes, time: str | None, amend: Amend) -> Cycle:
-    channels = context.policy.manifest.channels.names
-    changes = {}
+def _corrected(context: Context, engine: Engine, stored: Stored, amend: Amend) -> Cycle:
+    values = context.policy.channels.unpack(stored.readings)
+    channels = tuple(dict.fromkeys([*context.archive.channels_of(engine.id, stored.life), *values]))
+    named, changes = NamedReadings(Channels((), channels), context.policy.settings.columns), {}
     for name, reading in (amend.values or {}).items():
-        if not (channel := name if name in channels else context.reader.named.channel(name)):
-            raise CommandError(f"{name[:80]!r} is none of {', '.join(channels)}")
+        if not (channel := name if name in channels else named.channel(name)):
+            raise CommandError(f"{name[:80]!r} is none of {', '.join(channels)[:2000]}")
         if channel in changes:
             raise CommandError(f"{channel} is given twice")
         changes[channel] = reading
-    values = by_name(channels, readings) | changes
-    source = {"cycle": amend.cycle, "time": time, "values": values}
+    source = in_our_names(amend.cycle, stored.time, values | changes)
     return context.reader.read_one(source, Form.OURS)
 
 

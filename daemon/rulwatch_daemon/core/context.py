@@ -1,7 +1,7 @@
 """The parts of the core, as intake and every command get them."""
 
 from rulwatch_daemon.core.alerts import Alerts
-from rulwatch_daemon.core.forecast import Forecaster
+from rulwatch_daemon.core.judges import judge_for
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.cycle import Reader
 from rulwatch_daemon.store import Store
@@ -15,11 +15,10 @@ from rulwatch_daemon.store.steps import Steps
 class Context:
     def __init__(self, store: Store, policy: Policy, reader: Reader) -> None:
         self.store, self.policy, self.reader = store, policy, reader
-        self.archive = Archive(store, policy.manifest.channels.names)
-        self.quarantine = Quarantine(store, reader, policy.manifest.channels.names)
-        rules = dict(zip(policy.manifest.channels.names, policy.rules, strict=True))
-        self.steps = Steps(store, policy.sampling, rules)
+        self.archive = Archive(store, policy.channels)
+        self.quarantine = Quarantine(store, reader, policy.channels)
+        self.steps = Steps(store, policy.sampling, policy.channels)
         self.journal = Journal(store)
         self.alerts = Alerts(self.journal, policy)
-        self.forecaster = Forecaster(policy, self.archive, self.journal, self.alerts)
+        self.forecaster = judge_for(policy, self.archive, self.journal, self.alerts)
         self.engines = Engines(store, self.forecaster.catch_up)

@@ -48,9 +48,22 @@ def judge(alerts: Alerts, policy: Policy, engine: Engine, findings: Sequence[Fin
     open_, newest = engine.alerts.get("data_quality"), findings[-1]
     if not (open_ or newest.faulty_sensors):
         return
-    if engine.consecutive_rejections >= CRITICAL_REJECTIONS and open_:
-        return
-    cycle, sensors = newest.prediction.cycle, _sensors_to_name(policy, engine, open_, findings)
+    if not (open_ and engine.consecutive_rejections >= CRITICAL_REJECTIONS):
+        sensors = _sensors_to_name(policy, engine, open_, findings)
+        _bring_in_line(alerts, engine, newest.prediction.cycle, sensors)
+
+
+def judge_usable(alerts: Alerts, engine: Engine) -> None:
+    """The same after cycles that nothing has judged, so that a faulty sensor stays named."""
+    open_ = engine.alerts.get("data_quality")
+    if open_ and engine.consecutive_rejections < CRITICAL_REJECTIONS:
+        _bring_in_line(alerts, engine, engine.newest, open_.sensors)
+
+
+def _bring_in_line(
+    alerts: Alerts, engine: Engine, cycle: int | None, sensors: Mapping[str, str]
+) -> None:
+    open_ = engine.alerts.get("data_quality")
     unusable = bool(engine.recent_unusable or engine.behind)
     if open_ and (open_.severity == "critical" or not (sensors or unusable)):
         over = "its sensors are sound" if open_.sensors and not sensors else "cycles are usable"

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from rulwatch_daemon.channels import check_room
 from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.policy import Policy
-from rulwatch_daemon.cycle import Cycle, UnusableError, stack
+from rulwatch_daemon.cycle import Cycle, UnusableError
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.archive import Stored
 from rulwatch_models.cycles.admission import ANY_AGE, CONFLICT, WILD, LifeSoFar, admit, longest_step
@@ -30,6 +31,7 @@ class Decision:
     outvotes_first: bool = False  # whether the life's only cycle so far has turned out to be wild
     released: list[int] = field(default_factory=list)  # the ids that leave the quarantine
     far_below: int | None = None  # a stored cycle that lies a long gap above the accepted ones
+    channels: set[str] = field(default_factory=set)  # the life's, where cycles bring their own
 
     def up_to_last_accepted(self) -> list[Cycle]:
         """The cycles in order of number, up to the highest that was accepted.
@@ -58,9 +60,7 @@ class Decision:
 def screen(policy: Policy, cycles: Sequence[Cycle]) -> None:
     """Give a problem to each cycle that the bundle cannot judge."""
     if readable := [cycle for cycle in cycles if not cycle.problem and cycle.number is not None]:
-        width = len(policy.manifest.channels.names)
-        readings = stack([cycle.readings for cycle in readable], width)
-        for row, refusal in policy.predictor.screen(readings).items():
+        for row, refusal in policy.screen([cycle.readings for cycle in readable]).items():
             readable[row].problem = UnusableError(refusal.reason, refusal.detail)
 
 
@@ -80,7 +80,7 @@ def decide(
     last = max(decision.accepted, default=None)
     if last is not None and last < (engine.newest or 0) and not decision.outvotes_first:
         following = context.archive.next_after(engine.id, engine.life, last)
-        if following and following - last > longest_step(context.policy.manifest):
+        if following and following - last > longest_step(context.policy.lives):
             decision.far_below = following
     return decision
 
@@ -93,7 +93,7 @@ def _admit(
     believed: range | None,
 ) -> Decision:
     """Find each cycle's life, and ask `admit` about those that are new to the current one."""
-    decision, manifest = Decision(engine.life, cycles, label=engine.label), context.policy.manifest
+    decision, lives = Decision(engine.life, cycles, label=engine.label), context.policy.lives
     offered: list[tuple[int, Cycle]] = []
     first_offers: dict[int, bytes] = {}  # their readings, by number
     for cycle in cycles:
@@ -108,7 +108,7 @@ def _admit(
 
     life = _life_so_far(context, engine, decision, wild)
     ages = [engine.age(number) for number, _ in offered]
-    admission = admit(ages, [cycle.readings for _, cycle in offered], life, manifest, believed)
+    admission = admit(ages, [cycle.readings for _, cycle in offered], life, lives, believed)
     decision.accepted = dict(sorted([offered[index] for index in admission.accepted.values()]))
     decision.repeats += len(admission.repeats)
     decision.believed, decision.outvotes_first = admission.believed, admission.outvotes_first
@@ -120,7 +120,7 @@ def _admit(
     for index in admission.wild:
         number, cycle = offered[index]
         detail = (
-            f"cycle {number} is over {longest_step(manifest)} cycles from this life's others"
+            f"cycle {number} is over {longest_step(lives)} cycles from this life's others"
             if life.from_new or (life.span and not admission.outvotes_first)
             else f"cycle {number} is later than any that the bundle was trained on"
         )
@@ -138,13 +138,17 @@ def _new_number(
     for life, twin in decision.stragglers.get(number, {}).items():  # earlier in this message
         versions.append(Stored(0, life, number, twin.time, twin.readings, None))
     moved = context.archive.numbered(engine.moved_to, number) if engine.moved_to else []
-    is_stored = any(_repeats(cycle, stored, decision.life) for stored in versions + moved)
+    is_stored = any(_repeats(context, cycle, one, decision.life) for one in versions + moved)
     if is_stored or offered.get(number) == cycle.readings:  # whichever life it claims
         decision.repeats += 1
         return None
     life = _life_of(context, engine, cycle, decision, is_first=not offered)
     if versions and any(stored.life == life and not stored.superseded for stored in versions):
         raise _conflict(life, number)
+    if cycle.channels:
+        decision.channels.update(context.archive.channels_of(engine.id, life))
+        check_room(decision.channels, cycle.channels)
+        decision.channels.update(cycle.channels)
     if life < decision.life:
         decision.stragglers.setdefault(number, {})[life] = cycle
         return None
@@ -214,13 +218,14 @@ def _may_start_at_0(context: Context, engine: Engine) -> bool:
 
     That is more likely a counter that was reset, and its worn readings would spoil the baseline.
     """
-    step = longest_step(context.policy.manifest)
+    step = longest_step(context.policy.lives)
     return engine.first_cycle == 1 and not (engine.earliest == 1 and (engine.newest or 0) > step)
 
 
-def _repeats(cycle: Cycle, stored: Stored, current_life: int) -> bool:
+def _repeats(context: Context, cycle: Cycle, stored: Stored, current_life: int) -> bool:
     """Whether `cycle` is `stored` over again, even if that has since been amended or voided."""
-    if cycle.readings != stored.readings or cycle.life not in (None, stored.life):
+    is_same = context.archive.has_readings(stored, cycle.readings)
+    if not is_same or cycle.life not in (None, stored.life):
         return False
     if cycle.held and stored.superseded:
         return False

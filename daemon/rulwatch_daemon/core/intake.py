@@ -42,6 +42,8 @@ _REMEDIES = {
     "too_many_missing": "map the missing sensors in `columns` and reload, or if a cycle comes in "
     'several messages set cycle_from = "cycle" and cycle_step = 1 and restart; '
     "then rulwatch reprocess {engine}",
+    "too_many_channels": "map names, or the objects that hold them, to ignore in `columns` and "
+    "reload, then rulwatch reprocess {engine}",
     "no_birth": 'map names like "alias 7" in `columns` and reload, then rulwatch reprocess '
     "{engine}; or else rulwatch reprocess {engine} --discard",
     "not_json": "send it again as JSON, then rulwatch reprocess {engine} --discard",

@@ -127,7 +127,7 @@ def _count_unpredicted(
         if is_newer:
             anomaly.count_cycle(engine, usable=False)
         if is_newer and critical and problem.reason in anomaly.CANNOT_JUDGE:
-            anomaly.raise_unjudgeable(alerts, engine, problem)
+            anomaly.raise_unjudgeable(alerts, engine, problem, engine.newest)
         # One known or unreadable number may be a correction or noise. Several are not.
         if is_newer or critical:
             _fall_behind(context, engine)
@@ -136,7 +136,7 @@ def _count_unpredicted(
 
 def _is_backlog(context: Context, engine: Engine, number: int) -> bool:
     """Whether later cycles are known that cannot be judged, so that a good one proves nothing."""
-    later = number + 1, number + context.policy.manifest.oldest
+    later = number + 1, number + context.policy.lives.oldest
     return (
         engine.consecutive_rejections >= data_quality.CRITICAL_REJECTIONS
         and context.quarantine.count_between(engine, anomaly.CANNOT_JUDGE, *later) >= WITNESSES

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from rulwatch_daemon.channels import as_row
 from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.intake import TOO_LATE
-from rulwatch_daemon.cycle import stack
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.archive import Stored
 from rulwatch_daemon.store.quarantine import Held
@@ -34,7 +34,6 @@ def _first_of_new_life(
 
     One conflicting cycle 39 is more likely a correction of the old life's, so it needs witnesses.
     """
-    manifest = context.policy.manifest
     places = {stored.number: place for place, stored in enumerate(life)}
     witnesses: dict[int, Held] = {}
     for row in recent:
@@ -42,7 +41,7 @@ def _first_of_new_life(
             continue
         if row.number < first + WITNESSES or engine.newest is None:
             return next(iter(witnesses.values()), row)
-        if not is_far_back(engine.age(row.number), engine.age(engine.newest), manifest):
+        if not is_far_back(engine.age(row.number), engine.age(engine.newest), context.policy.lives):
             continue
         if row.reason != CONFLICT or row.number not in places:
             return next(iter(witnesses.values()), row)
@@ -56,6 +55,8 @@ def _is_correction(context: Context, held: Held, life: list[Stored], place: int)
     if not (readings := context.quarantine.read(held.id).readings):
         return False
     rows = [life[place].readings, readings, life[place - 1].readings]
-    stored, *others = stack(rows, len(context.policy.manifest.channels.names))
+    named = [context.policy.channels.unpack(row) for row in rows]
+    names = sorted({name for values in named for name in values})
+    stored, *others = np.array([as_row(names, values) for values in named])
     ours, neighbours = (~np.isclose(others, stored, rtol=1e-6, atol=0, equal_nan=True)).sum(axis=1)
     return bool(2 * ours <= neighbours)

@@ -4,6 +4,7 @@ from functools import partial
 from math import isnan
 
 from rulwatch_daemon import metrics
+from rulwatch_daemon.channels import check_room
 from rulwatch_daemon.core import closing, intake, rejections
 from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.decision import check_label
@@ -11,7 +12,7 @@ from rulwatch_daemon.cycle import Cycle, UnusableError
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.steps import Step
 from rulwatch_models.cycles.admission import longest_step
-from rulwatch_models.cycles.open_cycle import OpenCycle, Sample
+from rulwatch_models.cycles.open_cycle import Sample
 from rulwatch_models.cycles.samples import LONGEST_SILENCE, TICKS, Sampling
 
 DAY = 86_400
@@ -87,7 +88,8 @@ def _take_one(
     if step is None or engine.first_step is None or _steps_too_early(engine, number, sampling):
         begun = _begin_step(context, engine, number, sampling, trust)
         step = step or begun
-    if not step.fold.add(Sample(position, sample.row, moment), sampling, context.policy.rules):
+    _check_channels(context, engine, step, sample)
+    if not context.steps.add(step, Sample(position, sample.row, moment), sample.channels):
         context.store.after_commit(metrics.REPEATS.inc)
         return
     engine.label = engine.label or (sample.label and sample.label[1])
@@ -111,6 +113,11 @@ def _check_engine(context: Context, engine: Engine, sample: Cycle) -> None:
             raise UnusableError(reason, detail)
         engine.life = sample.life
     check_label(sample, engine.label)
+
+
+def _check_channels(context: Context, engine: Engine, step: Step, sample: Cycle) -> None:
+    if sample.channels and (new := set(sample.channels).difference(step.channels)):
+        check_room({*context.archive.channels_of(engine.id, engine.life), *step.channels}, new)
 
 
 def _check_clock(ahead: int) -> None:
@@ -142,7 +149,7 @@ def _begin_step(
     if earlier := _steps_too_early(engine, number, sampling):
         # Until a life has a cycle, nobody has seen its numbers, and samples may come in any order.
         unseen = engine.life == 1 and not engine.has_cycles
-        if not (trust or (unseen and earlier <= longest_step(context.policy.manifest))):
+        if not (trust or (unseen and earlier <= longest_step(context.policy.lives))):
             detail = f"the sample is {earlier} steps before this life's first"
             raise UnusableError(intake.WENT_BACK, detail)
         closing.renumber(context, engine, earlier)
@@ -154,7 +161,7 @@ def _begin_step(
         detail = f"cycle {cycle} was closed too long ago to take more samples"
         raise UnusableError(intake.TOO_LATE, detail)
     closing.close(context, engine, context.steps.open_before(engine.id, number))
-    return Step(engine.id, number, OpenCycle.empty(len(context.policy.rules)))
+    return context.steps.begin(engine.id, number)
 
 
 def _first_step(context: Context, engine: Engine, number: int, sampling: Sampling) -> int:

@@ -25,30 +25,37 @@ _SPELLINGS = {
     LABEL: words.ENGINE_SPELLINGS,
     **{role: (role,) for role in (LIFE, VALUES, SETTINGS, SENSORS)},
 }
-_NOT_READINGS = ("errors", "metas")  # Neuron gives error codes under the names of their tags
+NOT_READINGS = ("errors", "metas")  # Neuron gives error codes under the names of their tags
 
 
 class Meaning(NamedTuple):
     """What a name stands for."""
 
-    channel: int | None  # its place among the bundle's
+    channel: str | None  # the bundle's
     role: str | None
     rank: int  # among the fields of one role, the lowest counts
     is_source: bool  # whether `cycle_from` names it
-    chosen: bool  # whether the user's map has it
+    chosen: bool  # whether the user's map has it, or the bundle has it by its path
 
 
 @dataclass(slots=True)
 class Fields:
     """What one record holds."""
 
-    readings: dict[int, tuple[str, Any]] = field(default_factory=dict)  # name and value, by place
+    readings: dict[str, tuple[str, Any]] = field(default_factory=dict)  # by channel: name, value
     roles: dict[str, tuple[int, str, Any]] = field(default_factory=dict)  # rank, name and value
     source: Any = None  # the value of the field that `cycle_from` names
     unread: dict[str, Any] = field(default_factory=dict)
 
     def get(self, role: str) -> Any:
         return self.roles[role][2] if role in self.roles else None
+
+    def add_reading(self, channel: str, name: str, value: Any) -> None:
+        if channel in self.readings:
+            first = self.readings[channel][0]
+            detail = f"{name[:80]!r} is the second value for {channel[:80]}, after {first[:80]!r}"
+            raise UnusableError("unmapped", f"{detail}; map one to ignore")
+        self.readings[channel] = name, value
 
     def leave_unread(self, role: str) -> None:
         _, name, value = self.roles.pop(role)
@@ -75,6 +82,10 @@ class FieldSorter:
     def knows(self, name: str) -> bool:
         meaning = self.meaning(name)
         return meaning.channel is not None or meaning.chosen or meaning.is_source
+
+    def reads(self, name: str) -> bool:
+        """Whether a number under this name is a reading."""
+        return self.meaning(name).channel is not None
 
     def sort(self, record: dict[str, Any]) -> Fields:
         """Readings are taken from the shallowest level that has any.
@@ -103,7 +114,7 @@ class FieldSorter:
     ) -> None:
         if len(group) + len(level) + len(fields.unread) > MAX_FIELDS + 1:
             raise UnusableError("too_large", f"a cycle has at most {MAX_FIELDS} fields", keep=False)
-        readings, meaning_of = fields.readings, self._cached
+        meaning_of = self._cached
         for key, value in group.items():
             name = path + key
             channel, role, rank, is_source, chosen = meaning_of(name[:MAX_NAME])
@@ -112,19 +123,19 @@ class FieldSorter:
             if is_source and fields.source is None:
                 fields.source = value
             if channel is not None and (chosen or not has_readings):
-                if channel in readings:
-                    raise self._second_value(name, readings[channel][0], channel)
-                readings[channel] = name, value
-            elif isinstance(value, dict) and role != IGNORE and key not in _NOT_READINGS:
+                fields.add_reading(channel, name, value)
+            elif self._take_unknown(fields, name, key, value):
+                continue
+            elif isinstance(value, dict) and role != IGNORE and key not in NOT_READINGS:
                 (level if role == VALUES else deeper).append((f"{name}.", value))
             elif role and role != IGNORE and value is not None:
                 _claim(fields, role, rank + depth * (rank > 0) * 10, name, value)
             elif not (role in _SPELLINGS or is_source):
                 fields.unread[name] = value
 
-    def _second_value(self, name: str, first: str, channel: int) -> UnusableError:
-        detail = f"{name[:80]!r} is the second value for {self._channels.names[channel]}"
-        return UnusableError("unmapped", f"{detail}, after {first[:80]!r}; map one to ignore")
+    def _take_unknown(self, fields: Fields, name: str, key: str, value: Any) -> bool:
+        """Take a field that is no channel of the bundle for a reading, or return False."""
+        return False
 
     def _find_meaning(self, name: str) -> Meaning:
         target = mapped(name, self._columns)
@@ -132,9 +143,15 @@ class FieldSorter:
         if target == IGNORE and chosen:
             return Meaning(None, IGNORE, 0, False, True)
         is_source = bool(self._source) and self._source in (spelling(name), spelt)
+        # A bundle that was trained on recorded cycles names nested readings by their paths.
+        if not chosen and "." in (path := name.removeprefix(f"{VALUES}.")):
+            if path in self._channels.names:
+                return Meaning(path, None, 0, is_source, True)
+            if path != name and mapped(path, self._columns) != path:
+                return self._find_meaning(path)
         channel = match_channel(name, self._channels, self._columns)
         if channel and name not in (CYCLE, TIME, LIFE, VALUES, SETTINGS, SENSORS):
-            return Meaning(self._channels.names.index(channel), None, 0, is_source, chosen)
+            return Meaning(channel, None, 0, is_source, chosen)
         if target in self._routes and target in (ENGINE, FLEET):
             return Meaning(None, target, int(not chosen), False, chosen)
         for role, patterns in _SPELLINGS.items():

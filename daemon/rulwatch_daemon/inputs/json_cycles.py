@@ -1,7 +1,6 @@
 """From the bytes of a message to cycles or samples, or to the reason why there are none."""
 
-from math import hypot, isnan, nan
-from struct import Struct
+from math import isnan
 from typing import Any, Self
 
 from pydantic_core import to_json
@@ -9,6 +8,7 @@ from pydantic_core import to_json
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.cycle import Cycle, Form, UnusableError
 from rulwatch_daemon.inputs import values
+from rulwatch_daemon.inputs.any_channel import OpenRows, OpenSorter
 from rulwatch_daemon.inputs.fields import (
     FLEET,
     LABEL,
@@ -16,39 +16,38 @@ from rulwatch_daemon.inputs.fields import (
     SENSORS,
     SETTINGS,
     TIME,
+    VALUES,
     Fields,
     FieldSorter,
 )
 from rulwatch_daemon.inputs.payload import MAX_ARRAY_CYCLES, Selector, decode, unframed
+from rulwatch_daemon.inputs.rows import BundleRows
 from rulwatch_daemon.inputs.tags import QUALITY, TAG, VALUE, TagJoiner
-from rulwatch_daemon.inputs.values import MAX_READING
 from rulwatch_daemon.names import NAME_RULE
 from rulwatch_models.cycles.columns import CYCLE, ENGINE, IGNORE
-from rulwatch_models.cycles.readings import NamedReadings
 from rulwatch_models.cycles.samples import MAX_POSITION, TICKS
 
 
 class CycleReader:
-    """Reads messages for one bundle's channels, as the user's settings say. It never raises."""
+    """Reads messages for a policy's channels, as the user's settings say. It never raises."""
 
     def __init__(self, policy: Policy) -> None:
-        settings, manifest = policy.settings, policy.manifest
+        settings, channels = policy.settings, policy.channels.known
         self._settings, self._sampling = settings, policy.sampling
-        self._channels = channels = manifest.channels
-        self._used = {channels.names.index(name) for name in manifest.used.names}
-        self._pack = Struct(f"{len(channels.names)}d").pack
+        self._channels = policy.channels
+        sorter, rows = (FieldSorter, BundleRows) if channels.names else (OpenSorter, OpenRows)
+        self._rows = rows(policy.channels)
         self._in_topic, self._in_payload = (
             settings.topics.placeholders,
             sorted(settings.from_payload),
         )
         source = policy.sampling.source if policy.sampling else None
-        self.sorter = FieldSorter(channels, settings.columns, source, settings.from_payload)
+        self.sorter = sorter(channels, settings.columns, source, settings.from_payload)
         self._plain = FieldSorter(channels, {})
         self._selector = Selector(settings.select) if settings.select else None
         paths_name_engines = ENGINE not in {*self._in_topic, *settings.columns.values()}
         self.tags = TagJoiner(self.sorter, settings.columns, paths_name_engines=paths_name_engines)
         self._has_tags = bool(settings.select) or TAG in settings.columns.values()
-        self.named = NamedReadings(channels, settings.columns)
 
     @classmethod
     def of(cls, policy: Policy) -> Self:
@@ -94,7 +93,7 @@ class CycleReader:
                 raise UnusableError("not_json", "not UTF-8 JSON")
             if not isinstance(source, dict) or not source:
                 raise UnusableError("invalid", "a cycle is a JSON object with at least one field")
-            fields = (self._plain if form is Form.OURS else self.sorter).sort(source)
+            fields = self._sort_ours(source) if form is Form.OURS else self.sorter.sort(source)
             if form is not Form.OURS:
                 self._read_names(cycle, fields)
             if self._sampling and form is not Form.OURS:
@@ -108,6 +107,14 @@ class CycleReader:
     def read_records(self, records: list[Any], form: Form) -> list[Cycle]:
         cycles = [self.read_one(record, form) for record in records]
         return [cycle for cycle in cycles if not self._is_empty(cycle)]
+
+    def _sort_ours(self, source: dict[str, Any]) -> Fields:
+        """Its names are those of the bundle that was in force when it was held, or of none."""
+        named = source.get(VALUES) or {}
+        fields = self._plain.sort({key: one for key, one in source.items() if key != VALUES})
+        for channel, name in self._channels.rename(tuple(named)).items():
+            fields.readings[channel] = name, named[name]
+        return fields
 
     def _is_empty(self, cycle: Cycle) -> bool:
         """Whether it is a sample of nothing but what the user has mapped to `ignore`."""
@@ -183,8 +190,8 @@ class CycleReader:
                 fields.leave_unread(TIME)
         self._read_life(cycle, fields)
         if not (fields.readings or SENSORS in fields.roles or SETTINGS in fields.roles):
-            raise self._no_channel()
-        cycle.readings = self._pack(*self._row(fields))
+            raise self._rows.no_channel()
+        self._rows.fill(cycle, fields, is_sample=False)
         if fields.unread:
             cycle.unread = to_json(fields.unread, inf_nan_mode="null").decode()
 
@@ -206,12 +213,11 @@ class CycleReader:
         self._read_life(cycle, fields)
         has_counter = cycle.position is not None and not self._sampling.by_clock
         if fields.readings or has_counter or SENSORS in fields.roles:
-            cycle.row = self._row(fields)
-            cycle.readings = self._pack(*cycle.row)
+            self._rows.fill(cycle, fields, is_sample=True)
             if fields.unread:
                 cycle.unread = to_json(fields.unread, inf_nan_mode="null").decode()
         elif not self._all_ignored(fields):
-            raise self._no_channel()
+            raise self._rows.no_channel()
 
     def _all_ignored(self, fields: Fields) -> bool:
         """Whether the user has mapped to `ignore` all that could be a reading, and there is any."""
@@ -228,46 +234,3 @@ class CycleReader:
             cycle.life = values.whole(fields.get(LIFE), 1)
             if cycle.life is None:
                 fields.leave_unread(LIFE)
-
-    def _no_channel(self) -> UnusableError:
-        detail = f"no field names a channel such as {self._channels.sensors[0]}"
-        return UnusableError("unmapped", f"{detail}; set `columns`, or `select` for a list of tags")
-
-    def _row(self, fields: Fields) -> list[float]:
-        """A reading for each of the bundle's channels, NaN where it is missing."""
-        names = self._channels.names
-        if isinstance(fields.get(SENSORS), list) or not fields.readings:
-            row = self._positional(fields)
-        else:
-            row = [nan] * len(names)
-            for place, (_, value) in fields.readings.items():
-                row[place] = value
-        if set(map(type, row)) == {float} and hypot(*row) <= MAX_READING:  # the usual case, quickly
-            return [value + 0.0 for value in row] if 0 in row else row
-        for place, value in enumerate(row):
-            if type(value) is float and -MAX_READING <= value <= MAX_READING:
-                row[place] = value + 0.0
-            elif value is not nan:
-                reading = values.number(value)
-                if reading is None and place in self._used:
-                    detail = "write a number within ±1e30 with a decimal point, or null"
-                    raise UnusableError("invalid", f"{names[place]}: {detail}")
-                row[place] = nan if reading is None else reading
-        return row
-
-    def _positional(self, fields: Fields) -> list[Any]:
-        if fields.readings:
-            raise UnusableError("invalid", "readings are both named and positional")
-        if SENSORS not in fields.roles and SETTINGS not in fields.roles:
-            return [nan] * len(self._channels.names)
-        settings, sensors = fields.get(SETTINGS) or [], fields.get(SENSORS) or []
-        if not (isinstance(settings, list) and isinstance(sensors, list)):
-            raise UnusableError("invalid", "settings and sensors are lists, or objects by name")
-        expected = len(self._channels.settings), len(self._channels.sensors)
-        if (len(settings), len(sensors)) != expected:
-            raise UnusableError(
-                "wrong_length",
-                f"got {len(settings)} settings and {len(sensors)} sensors, "
-                f"where the bundle takes {expected[0]} and {expected[1]}",
-            )
-        return settings + sensors

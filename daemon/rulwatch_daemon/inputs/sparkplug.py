@@ -19,7 +19,7 @@ from rulwatch_daemon.store import Store, sparkplug
 from rulwatch_models.cycles.columns import CYCLE, IGNORE
 
 REBIRTH_PAUSE = 30  # seconds between two requests to one node
-MAX_METRICS = 10_000  # that are remembered for a node or device. Those that are read always are.
+MAX_METRICS = 10_000  # that are remembered for a node or device. Those that are named always are.
 
 
 @dataclass
@@ -104,7 +104,7 @@ class SparkplugReader:
             if name in changed:  # a message may have several readings of one metric
                 yield self._record(source.values, max(changed.values()))
                 changed.clear()
-            if len(source.values) < MAX_METRICS or self._short_name(name):
+            if len(source.values) < MAX_METRICS or name in source.values or self._is_named(name):
                 source.values[name] = value
             if any_counts or self._short_name(name):
                 changed[name] = when
@@ -141,14 +141,20 @@ class SparkplugReader:
         return record | {TIME: when or None}
 
     def _is_channel(self, name: str) -> bool:
-        return self._reader.sorter.meaning(self._short_name(name) or "").channel is not None
+        return self._reader.sorter.reads(self._short_name(name) or "")
+
+    def _is_named(self, name: str) -> bool:
+        """Whether the bundle or the settings name it, or it numbers the cycle or the life."""
+        short = self._reader.tags.short_name(name)[1]
+        sorter = self._reader.sorter
+        return sorter.knows(short) or sorter.meaning(short).role in (CYCLE, LIFE)
 
     def _find_short_name(self, name: str) -> str | None:
-        """`Sensors/T50` as `T50`. None for a metric that is not read."""
-        short = self._reader.tags.short_name(name)[1]
-        meaning = self._reader.sorter.meaning(short)
-        is_read = self._reader.sorter.knows(short) or meaning.role in (CYCLE, LIFE)
-        return short if is_read and meaning.role != IGNORE else None
+        """`Sensors/T50` as `T50`, or whole without a bundle. None for one that is not read."""
+        sorter, short = self._reader.sorter, self._reader.tags.short_name(name)[1]
+        if self._is_named(name):
+            return short if sorter.meaning(short).role != IGNORE else None
+        return name if sorter.reads(name) else None
 
     def _source(self, node: str, device: str) -> _Source:
         if (node, device) not in self._sources:

@@ -1,5 +1,6 @@
 """Records that each hold one reading, like the rows of a long table, joined into wider ones."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,17 +31,19 @@ class TagJoiner:
         """
         joined: list[Any] = []
         latest: dict[str, dict[str, Any]] = {}
+        records = [*map(self._with_our_keys, records)] if self._renamed else records
+        shared = () if self._paths_name_engines else self._shared_last_parts(records)
         for record in records:
-            if self._renamed and isinstance(record, dict):
-                record = {self._renamed.get(key, key): value for key, value in record.items()}
-            if not (isinstance(record, dict) and type(record.get(TAG)) in (str, int)):
+            if not _is_tag(record):
                 joined.append(record)
                 continue
             others = {key: value for key, value in record.items() if key not in TAG_KEYS}
             owner, name = self.short_name(str(record[TAG]))
             if owner and self._paths_name_engines:
                 others.setdefault(ENGINE, owner)
-            elif owner and not self._is_read(name):
+            elif owner and (
+                name in shared or not (self._is_read(name) or self._sorter.reads(name))
+            ):
                 name = record[TAG]
             key = repr([pair for pair in others.items() if self._tells_apart(pair[0], by_time)])
             if key not in latest or name in latest[key]:
@@ -57,9 +60,24 @@ class TagJoiner:
         }
         return renamed if len(renamed) == len(record) else record
 
+    def _with_our_keys(self, record: Any) -> Any:
+        if not isinstance(record, dict):
+            return record
+        return {self._renamed.get(key, key): value for key, value in record.items()}
+
+    def _shared_last_parts(self, records: list[Any]) -> set[str]:
+        """`Inlet.temp` and `Outlet.temp` in one message are two channels, if neither is known."""
+        tags = {str(record[TAG]) for record in records if _is_tag(record)}
+        uses = Counter(self.short_name(tag)[1] for tag in tags)
+        return {name for name, count in uses.items() if count > 1 and not self._is_read(name)}
+
     def _is_read(self, name: str) -> bool:
         return self._sorter.knows(name) or self._sorter.meaning(name).role in (CYCLE, "life")
 
     def _tells_apart(self, name: str, by_time: bool) -> bool:
         meaning = self._sorter.meaning(name)
         return by_time if meaning.role == TIME else bool(meaning.role or meaning.is_source)
+
+
+def _is_tag(record: Any) -> bool:
+    return isinstance(record, dict) and type(record.get(TAG)) in (str, int)

@@ -14,7 +14,7 @@ MAX_READING = 1e30  # beyond this the networks' float32 overflows, and no instru
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _EPOCH, _TICK = datetime.fromtimestamp(0, UTC), timedelta(seconds=1 / TICKS)
-_VALUE_KEYS, _QUALITY_KEYS = ("value", "val", "v"), ("quality", "q", "status", "statuscode")
+VALUE_KEYS, QUALITY_KEYS = ("value", "val", "v"), ("quality", "q", "status", "statuscode")
 
 
 def number(value: Any) -> float | None:
@@ -35,9 +35,9 @@ def number(value: Any) -> float | None:
 
 def _qualified(fields: dict[str, Any]) -> float | None:
     """A reading such as `{"value": 3.1, "quality": "Good"}`."""
-    if any(is_bad(fields.get(key)) for key in _QUALITY_KEYS):
+    if any(is_bad(fields.get(key)) for key in QUALITY_KEYS):
         return nan
-    return next((number(fields[key]) for key in _VALUE_KEYS if key in fields), None)
+    return next((number(fields[key]) for key in VALUE_KEYS if key in fields), None)
 
 
 def is_bad(quality: Any) -> bool:

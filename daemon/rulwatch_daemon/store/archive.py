@@ -1,14 +1,20 @@
 """The stored cycles, which are the truth about every engine."""
 
 import json
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import NamedTuple
 
-import numpy as np
-
-from rulwatch_daemon.cycle import Arrival, Cycle, Form, by_name, in_our_names
+from rulwatch_daemon.channels import ChannelSet, Layout, as_row
+from rulwatch_daemon.cycle import Arrival, Cycle, Form, in_our_names
+from rulwatch_daemon.engine import Engine
+from rulwatch_daemon.store import outbox
 from rulwatch_daemon.store.database import Store
+from rulwatch_models.cycles.channels import Channels
+from rulwatch_models.cycles.renaming import into_channels
 
 _IN_LIFE = "engine = ? AND life = ? AND superseded IS NULL"
 
@@ -20,11 +26,27 @@ class Stored(NamedTuple):
     time: str | None
     readings: bytes
     superseded: float | None
+    received: float = 0.0
+    layout: int = 0
 
 
 def layouts(store: Store) -> dict[int, list[str]]:
     """The channels that cycles were stored with, by the id of their layout."""
-    return {id_: json.loads(names) for id_, names in store.execute("SELECT * FROM layouts")}
+    rows = store.execute("SELECT id, channels FROM layouts")
+    return {id_: json.loads(names) for id_, names in rows}
+
+
+def find_layout(store: Store, id_: int) -> Layout:
+    query = "SELECT channels, applied FROM layouts WHERE id = ?"
+    names, applied = store.execute(query, (id_,)).fetchone()
+    return Layout(tuple(json.loads(names)), applied)
+
+
+def as_stored(store: Store, engine: int, life: int) -> Iterator[tuple[int, int, "array[float]"]]:
+    """One life as corrected, in order: each cycle's number, its layout's id, and its row."""
+    query = f"SELECT cycle, layout, readings FROM cycles WHERE {_IN_LIFE} ORDER BY cycle"
+    for number, layout, readings in store.execute(query, (engine, life)).fetchall():
+        yield number, layout, array("d", readings)
 
 
 def prune_ended_lives(store: Store, before: float) -> int:
@@ -38,24 +60,60 @@ def prune_ended_lives(store: Store, before: float) -> int:
 
 
 class Archive:
-    """Reads and writes cycles in one bundle's channels, whichever bundle stored them."""
+    """Reads and writes cycles in one policy's channels, whichever policy stored them."""
 
-    def __init__(self, store: Store, channels: Sequence[str]) -> None:
-        self._store = store
-        self._channels = list(channels)
-        self._layouts = layouts(store)
-        ours = (id_ for id_, names in self._layouts.items() if names == self._channels)
-        self._layout = next(ours, None)
+    def __init__(self, store: Store, channels: ChannelSet) -> None:
+        self._store, self._channels = store, channels
+        self._fixed = channels.known.names  # empty if there is no bundle
+        self._ours = Layout(self._fixed)
+        self._layout = lru_cache(maxsize=1024)(partial(find_layout, store))
+        self._id_of = lru_cache(maxsize=1024)(self._find_or_add)
+        self._shared = lru_cache(maxsize=1024)(channels.layout)  # one object for many engines
+        self._by_life: dict[tuple[int, int], Layout] = {}
 
     def add(self, engine: int, life: int, cycle: Cycle, now: float) -> None:
-        if self._layout is None:
-            insert = "INSERT INTO layouts (channels) VALUES (?)"
-            self._layout = self._store.execute(insert, (json.dumps(self._channels),)).lastrowid
+        layout, row = self._lay_out(engine, life, cycle.readings)
         received = cycle.held.received if cycle.held else now
         heading = (engine, life, cycle.number, cycle.time, received)
         insert = "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)"
-        content = (self._layout, cycle.readings, cycle.unread)
+        content = (self._id_of(layout), row, cycle.unread)
         self._store.execute(insert, (*heading, *content, cycle.life and 1))
+
+    def channels_of(self, engine: int, life: int) -> tuple[str, ...]:
+        """The bundle's, or without one, those that the life has had so far."""
+        return self._fixed or self._layout_of(engine, life).names
+
+    def has_readings(self, stored: Stored, readings: bytes) -> bool:
+        """Whether a cycle is stored with these, perhaps under an earlier bundle's names."""
+        if readings == stored.readings:
+            return True
+        if self._fixed or not stored.layout or (layout := self._layout(stored.layout)).applied:
+            return False
+        known = Channels((), layout.names)
+        ours, theirs = self._channels.unpack(readings), self._channels.unpack(stored.readings)
+        sources = into_channels([*ours], {}, known, {})
+        return {channel: ours[name] for channel, name in sources.items()} == theirs
+
+    def unpredicted_above(self, engine: Engine, newest: int) -> int | None:
+        """The number, or -1, above which cycles up to `newest` were stored and not predicted.
+
+        None if there are none. Storing a cycle unpredicted withdraws the engine's prediction.
+        """
+        if self._store.value("SELECT prediction NOT NULL FROM engines WHERE id = ?", engine.id):
+            return None
+        query = (
+            "SELECT coalesce(max(cycle), -1) FROM predictions"
+            " WHERE engine = ? AND life = ? AND cycle <= ?"
+        )
+        predicted: int = self._store.value(query, engine.id, engine.life, newest)
+        return predicted if predicted < newest else None
+
+    @contextmanager
+    def posting_only_newest(self) -> Iterator[None]:
+        """Of the predictions made within, the outputs get only each engine's newest."""
+        before = outbox.last_event_id(self._store)
+        yield
+        outbox.drop_outdated_predictions(self._store, after=before)
 
     def numbered(self, engine: int, number: int) -> list[Stored]:
         """Every version of the cycles of this number, in every life."""
@@ -87,7 +145,7 @@ class Archive:
         update = "UPDATE cycles SET superseded = ? WHERE id = ? RETURNING received, unread"
         received, unread = self._store.execute(update, (now, stored.id)).fetchone()
         number, time, readings = stored.number, stored.time, stored.readings
-        source = in_our_names(self._channels, number, time, readings)
+        source = in_our_names(number, time, self._channels.unpack(readings))
         held = Arrival(received, stored.id)
         return Cycle(source, number, None, time, readings, unread, held=held, form=Form.OURS)
 
@@ -103,15 +161,41 @@ class Archive:
         ]
 
     def _select(self, condition: str, parameters: tuple[int, ...]) -> list[Stored]:
-        columns = "id, life, cycle, time, readings, superseded, layout"
+        columns = "id, life, cycle, time, readings, superseded, received, layout"
         rows = self._store.execute(f"SELECT {columns} FROM cycles WHERE {condition}", parameters)
         return [
-            Stored(id_, life, number, time, self._convert(readings, layout), superseded)
-            for id_, life, number, time, readings, superseded, layout in rows
+            Stored(id_, life, number, time, self._convert(readings, layout), superseded, at, layout)
+            for id_, life, number, time, readings, superseded, at, layout in rows
         ]
 
-    def _convert(self, readings: bytes, layout: int) -> bytes:
-        if layout == self._layout:
+    def _convert(self, readings: bytes, id_: int) -> bytes:
+        if (layout := self._layout(id_)) == self._ours:
             return readings
-        values = by_name(self._layouts[layout], readings)
-        return np.array([values.get(channel) for channel in self._channels], float).tobytes()
+        return self._channels.pack(self._channels.adopt(layout, array("d", readings)))
+
+    def _lay_out(self, engine: int, life: int, readings: bytes) -> tuple[Layout, bytes]:
+        """Without a bundle a life's layout only grows, so a missing reading makes no new one."""
+        if self._fixed:
+            return self._ours, readings
+        values, layout = self._channels.unpack(readings), self._layout_of(engine, life)
+        if not values.keys() <= {*layout.names}:
+            layout = self._by_life[engine, life] = self._shared(frozenset([*layout.names, *values]))
+        return layout, as_row(layout.names, values).tobytes()
+
+    def _layout_of(self, engine: int, life: int) -> Layout:
+        """That of the life's last recorded cycle, under today's map."""
+        if (engine, life) not in self._by_life:
+            query = f"SELECT layout, max(id) FROM cycles WHERE {_IN_LIFE}"
+            id_ = self._store.value(query, engine, life)
+            last = self._layout(id_) if id_ else self._ours
+            names = self._channels.rename(*last) if last.applied else ()
+            self._by_life[engine, life] = self._shared(frozenset(names))
+        return self._by_life[engine, life]
+
+    def _find_or_add(self, layout: Layout) -> int:
+        row = json.dumps(layout.names), layout.applied
+        query = "SELECT id FROM layouts WHERE channels = ? AND applied IS ?"
+        insert = "INSERT INTO layouts (channels, applied) VALUES (?, ?)"
+        return int(
+            self._store.value(query, *row) or self._store.execute(insert, row).lastrowid or 0
+        )

@@ -6,6 +6,7 @@ from zlib import crc32
 
 from pydantic_core import from_json, to_json
 
+from rulwatch_daemon.channels import ChannelSet
 from rulwatch_daemon.cycle import Arrival, Cycle, Form, Reader, in_our_names
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.database import Store
@@ -34,7 +35,7 @@ def count_held(store: Store) -> int:
 
 
 class Quarantine:
-    def __init__(self, store: Store, reader: Reader, channels: Sequence[str]) -> None:
+    def __init__(self, store: Store, reader: Reader, channels: ChannelSet) -> None:
         self._store = store
         self._reader, self._channels = reader, channels
         self._size: int | None = None  # counted when first needed
@@ -161,6 +162,6 @@ class Quarantine:
         """The columns `form`, `checksum` and `message`. A huge witness keeps its readings."""
         form, message = cycle.form, to_json(cycle.source, inf_nan_mode="null")
         if len(message) > MAX_HELD_BYTES and reason in _NEEDED_AS_WITNESSES:
-            source = in_our_names(self._channels, cycle.number, cycle.time, cycle.readings)
+            source = in_our_names(cycle.number, cycle.time, self._channels.unpack(cycle.readings))
             form, message = Form.OURS, to_json(source)
         return form, crc32(message), message.decode()

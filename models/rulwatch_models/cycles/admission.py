@@ -5,14 +5,9 @@ order. So a number far from the engine's others is *wild* until neighbours confi
 1 to 10, cycles 500 and 501 wait, and all three are admitted when 502 comes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from rulwatch_models.bundles.manifest import Manifest
+from typing import NamedTuple, Protocol
 
 # Why a cycle is held back: its number is not believed, or came before with other readings.
 WILD, CONFLICT = "wild_cycle", "conflict"
@@ -20,6 +15,27 @@ WILD, CONFLICT = "wild_cycle", "conflict"
 WITNESSES = 3  # so many cycles close together are believed, however far they jumped
 MANY = 10  # so many conflicts in a row are not taken for corrections
 ANY_AGE = range(-(2**31), 2**31)
+
+
+class Lives(Protocol):
+    """How long lives are, in cycles. A bundle's manifest is one."""
+
+    @property
+    def window(self) -> int:
+        """How many recent cycles a prediction rests on."""
+
+    @property
+    def oldest(self) -> int:
+        """The longest life known, or 0 if none is, and then a record may begin at any age."""
+
+
+class _Guess(NamedTuple):
+    window: int
+    oldest: int
+
+
+# For when there is no bundle. Too short a window only makes a jump wait for its witnesses.
+UNKNOWN_LIVES: Lives = _Guess(window=50, oldest=0)
 
 
 @dataclass(slots=True)
@@ -51,7 +67,7 @@ def admit(
     ages: Sequence[int],
     readings: Sequence[bytes],
     life: LifeSoFar,
-    manifest: Manifest,
+    lives: Lives,
     believed: range | None = None,
 ) -> Admission:
     """Decide on screened cycles of ages that the life does not have yet.
@@ -72,35 +88,35 @@ def admit(
 
     if believed is None:
         conflicts = [ages[index] for index in admission.conflicts]
-        if _has_restarted(life, conflicts, min(accepted), manifest):
+        if _has_restarted(life, conflicts, min(accepted), lives):
             admission.after_restart, admission.accepted = list(accepted.values()), {}
             return admission
-        admission.outvotes_first = _outvotes_first(life, [*accepted, *life.wild], manifest)
+        admission.outvotes_first = _outvotes_first(life, [*accepted, *life.wild], lives)
         span = None if admission.outvotes_first else life.span
         known = span or (range(1) if life.from_new else None)
-        believed = _believed_with_held(accepted, life.wild, known, manifest)
+        believed = _believed_with_held(accepted, life.wild, known, lives)
     admission.believed = believed
     admission.wild = [accepted.pop(age) for age in list(accepted) if age not in believed]
     return admission
 
 
-def longest_step(manifest: Manifest) -> int:
+def longest_step(lives: Lives) -> int:
     """How far a cycle number may lie from its neighbour, and be believed at once."""
-    return max(manifest.window, manifest.oldest // 10)
+    return max(lives.window, lives.oldest // 10)
 
 
-def is_far_back(age: int, newest: int, manifest: Manifest) -> bool:
+def is_far_back(age: int, newest: int, lives: Lives) -> bool:
     """Whether a counter that goes back from `newest` to `age` may have restarted."""
-    return age <= WITNESSES or age < max(newest / 2, newest - longest_step(manifest))
+    return age <= WITNESSES or age < max(newest / 2, newest - longest_step(lives))
 
 
-def believed_ages(ages: Iterable[int], known: range | None, manifest: Manifest) -> range:
+def believed_ages(ages: Iterable[int], known: range | None, lives: Lives) -> range:
     """The stretch of a life that is believed once `ages` arrive, where `known` was before.
 
     Witnesses only ever carry it forwards. Numbers far below the known ones are more likely a
     counter that restarted than the engine's past, and only an overhaul can settle that.
     """
-    step = longest_step(manifest)
+    step = longest_step(lives)
     runs: list[list[int]] = []
     for age in sorted({*ages, known[0], known[-1]} if known else set(ages)):
         if runs and (age - runs[-1][-1] <= step or (known and known[0] < age <= known[-1])):
@@ -109,25 +125,23 @@ def believed_ages(ages: Iterable[int], known: range | None, manifest: Manifest) 
             runs.append([age])
     if known:
         runs = [run for run in runs if run[-1] >= known[0]]
-    anchored = bool(known) or (bool(runs) and runs[0][0] <= manifest.oldest)
+    anchored = bool(known) or not lives.oldest or (bool(runs) and runs[0][0] <= lives.oldest)
     believed = [run for run in runs if len(run) >= WITNESSES or (anchored and run is runs[0])]
     return range(believed[0][0], believed[-1][-1] + 1) if believed else range(0)
 
 
 def _believed_with_held(
-    ages: Collection[int], held: Sequence[int], known: range | None, manifest: Manifest
+    ages: Collection[int], held: Sequence[int], known: range | None, lives: Lives
 ) -> range:
     """Held cycles count as witnesses, but reaching 110 in order does not make a held 120 true."""
-    alone = believed_ages(ages, known, manifest)
+    alone = believed_ages(ages, known, lives)
     if not held:
         return alone
-    together = believed_ages([*ages, *held], known, manifest)
+    together = believed_ages([*ages, *held], known, lives)
     return range(together.start, alone.stop if max(ages) in alone else together.stop)
 
 
-def _has_restarted(
-    life: LifeSoFar, conflicts: list[int], youngest: int, manifest: Manifest
-) -> bool:
+def _has_restarted(life: LifeSoFar, conflicts: list[int], youngest: int, lives: Lives) -> bool:
     """If cycles 4 to 90 came again with other readings, a new 91 is of the next life too.
 
     A few may be corrections, so they hold back only what closely follows them.
@@ -137,13 +151,13 @@ def _has_restarted(
     again = {*life.conflicts, *conflicts}
     if len(again) < WITNESSES or (len(again) < MANY and youngest > max(again) + WITNESSES):
         return False
-    return is_far_back(min(again), life.span[-1] if life.span else 0, manifest)
+    return is_far_back(min(again), life.span[-1] if life.span else 0, lives)
 
 
-def _outvotes_first(life: LifeSoFar, ages: list[int], manifest: Manifest) -> bool:
+def _outvotes_first(life: LifeSoFar, ages: list[int], lives: Lives) -> bool:
     """A first cycle is believed on its own, but 150 turns wild once 1, 2 and 3 follow it."""
     if not life.span or len(life.span) > 1:
         return False
-    first, step = life.span[0], longest_step(manifest)
+    first, step = life.span[0], longest_step(lives)
     below = {age for age in ages if age < first}
     return len(below) >= WITNESSES and all(abs(age - first) > step for age in ages)

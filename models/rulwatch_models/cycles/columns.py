@@ -32,6 +32,12 @@ def spelling(name: str) -> str:
     return plain
 
 
+def differ_in_brackets(name: str, other: str) -> bool:
+    """`T (in)` and `T (out)` have one spelling, and are two channels all the same."""
+    ours, theirs = (_UNIT.search(one) for one in (name, other))
+    return bool(ours and theirs and ours[0].strip().casefold() != theirs[0].strip().casefold())
+
+
 def numbered_kind(name: str) -> str | None:
     """`setting` or `sensor`, for a name that is only that and a number."""
     numbered = re.fullmatch(r"(setting|sensor)\d+", spelling(name))

@@ -25,7 +25,7 @@ can be told only by their readings, so one of those is known again only among th
 import json
 from array import array
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from math import isnan, nan
@@ -73,6 +73,16 @@ class _Tally:
             elif (when := [sample.position, sample.time or 0]) >= self.newest[index]:
                 values[index], self.newest[index] = reading, when
 
+    def take(self, places: Sequence[int | None], restarted: Collection[int]) -> "_Tally":
+        taken = _Tally.empty(len(places))
+        for new, old in enumerate(places):
+            if old is not None:
+                taken.values[new], taken.counts[new] = self.values[old], self.counts[old]
+                taken.newest[new] = self.newest[old]
+            if new in restarted:
+                taken.counts[new], taken.newest[new] = min(taken.counts[new], 1), []
+        return taken
+
 
 @dataclass
 class _Spans:
@@ -102,6 +112,15 @@ class _Spans:
                 gaps = list(map(sub, ends[2::2], ends[1::2]))
                 narrowest = 2 * gaps.index(min(gaps)) + 1
                 del ends[narrowest : narrowest + 2]
+
+    def take(self, places: Sequence[int | None]) -> "_Spans":
+        moved = {
+            sum(
+                1 << new for new, old in enumerate(places) if old is not None and group >> old & 1
+            ): ends
+            for group, ends in self.bounds.items()
+        }
+        return _Spans({group: ends for group, ends in moved.items() if group})
 
 
 @dataclass
@@ -140,6 +159,19 @@ class OpenCycle:
         """One for each channel, NaN where no sample had one."""
         return list((self._of_positions if self._moved else self._of_samples).values)
 
+    def rearrange(self, places: Sequence[int | None], restarted: Collection[int] = ()) -> None:
+        """Go on with other channels. `places` has the index that each had, or None for a new one.
+
+        The channels at the indices `restarted` have another rule, and go on as from one reading.
+        """
+        width = len(self._of_samples.values)
+        if [*places[:width]] != [*range(width)]:  # the keys of recent samples would not fit
+            while self._recent:
+                self._forget_oldest()
+        self._of_samples = self._of_samples.take(places, restarted)
+        self._of_positions = self._of_positions.take(places, restarted)
+        self._positions, self._times = self._positions.take(places), self._times.take(places)
+
     def to_json(self) -> str:
         """Python's JSON, which has NaN."""
         return json.dumps(vars(self), default=vars, separators=(",", ":"))
@@ -166,7 +198,11 @@ class OpenCycle:
         self._of_samples.add(sample, rules, channels)
         self._recent[key] = time, channels
         if len(self._recent) > RECENT:
-            oldest, its_channels = self._recent.pop(next(iter(self._recent)))
-            if oldest is not None:
-                self._times.cover(oldest, its_channels)
+            self._forget_oldest()
         return True
+
+    def _forget_oldest(self) -> None:
+        """From now on it is known only by its time."""
+        time, channels = self._recent.pop(next(iter(self._recent)))
+        if time is not None:
+            self._times.cover(time, channels)
