@@ -169,8 +169,8 @@ class Status(Message):
     """The channels of a positional cycle's `sensors`, in order."""
     unused: tuple[str, ...]
     """The channels that the bundle does without."""
-    cap: int
-    """The highest RUL that the bundle tells apart."""
+    cap: int | None
+    """The highest RUL that the bundle tells apart. Null if the daemon predicts none."""
     cycle_topic: str
     """Where cycles are read from, with `{fleet}` and `{engine}` to fill in."""
     fleets: tuple[str, ...]

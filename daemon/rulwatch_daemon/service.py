@@ -47,7 +47,7 @@ def serve(load_settings: Callable[[], Settings]) -> None:
         log.info(
             "started",
             bundle=policy.label,
-            device=policy.predictor.device,
+            device=policy.device,
             state=str(settings.state),
         )
         _warn_of_idle(settings)

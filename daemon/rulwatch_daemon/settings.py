@@ -30,7 +30,7 @@ from rulwatch_daemon.destination import Destination
 from rulwatch_daemon.errors import SettingsError, first_problem
 from rulwatch_daemon.mqtt.topics import Topics
 from rulwatch_daemon.names import NAME_RULE, REPLAY_PREFIX, is_name
-from rulwatch_models.bundles.bundle import SHIPPED
+from rulwatch_models.bundles.bundle import NO_BUNDLE, SHIPPED
 from rulwatch_models.cycles.columns import parse_columns
 from rulwatch_models.cycles.samples import Rule, Sampling
 from rulwatch_models.errors import DataError
@@ -266,8 +266,8 @@ def load_settings(config: Path | None, *, needs_bundle: bool = False, **flags: o
         raise SettingsError(f"bad setting: {error}; write it as JSON") from None
     if config and needs_bundle and "bundle" not in values:
         raise SettingsError(
-            f'{config} names no bundle; set bundle to the folder of your own, or to "default" '
-            "for NASA's simulated turbofan"
+            f'{config} names no bundle; set bundle to the folder of your own, to "none" to '
+            'record without predicting, or to "default" for NASA\'s simulated turbofan'
         )
     return settings
 
@@ -277,7 +277,7 @@ def _read(config: Path) -> dict[str, Any]:
         values = tomllib.loads(config.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise SettingsError(f"cannot read the configuration {config}: {error}") from None
-    shipped = [folder.name for folder in SHIPPED.iterdir()]
+    shipped = [NO_BUNDLE, *(folder.name for folder in SHIPPED.iterdir())]
     # A path in the file means the same wherever the daemon is started.
     for key, value in values.items():
         if key not in Settings.model_fields:

@@ -77,6 +77,11 @@ def find_target(
                     f"daemon {busy.name} watches real engines; replay at another, or add --force"
                 )
             if online := next((one for one in takers if one.state == "online"), None):
+                if online.cap is None:
+                    raise ReplayError(
+                        f"daemon {online.name} runs with the bundle {online.bundle}, so it has no"
+                        " predictions to answer with; load a file with `rulwatch import`"
+                    )
                 return Target(settings, fleet, online)
             if time.monotonic() > deadline:
                 raise ReplayError(_no_daemon(settings, fleet, list(daemons.values())))

@@ -160,11 +160,7 @@ def test_a_bundle_that_cannot_judge_the_stored_cycles_says_so(bench, on_store, t
 
 def test_a_forgotten_bundle_does_not_hand_the_store_to_the_default(bench):
     bench.tend()
-    forgetful = replace(
-        bench.policy,
-        settings=type(bench.policy.settings)(),
-        manifest=bench.policy.manifest.model_copy(update={"name": "default"}),
-    )
+    forgetful = replace(bench.policy, settings=type(bench.policy.settings)(), label="default@0")
     with pytest.raises(SettingsError, match="last run with the bundle lite@"):
         forgetful.check_intended(bench.store)
 

@@ -2,7 +2,6 @@
 
 import csv
 import sys
-from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -68,8 +67,7 @@ def import_(
     dialect: "Dialect",
 ) -> None:
     """Load running engines' past into the store, while the daemon is stopped."""
-    from rulwatch.inputs import request_for
-    from rulwatch_daemon.admin.transfer import file_columns, file_sampling, import_table
+    from rulwatch_daemon.admin.transfer import file_request, import_table
     from rulwatch_daemon.core.policy import Policy
     from rulwatch_daemon.logs import silence_logs
     from rulwatch_daemon.settings import load_settings
@@ -78,9 +76,7 @@ def import_(
 
     silence_logs()
     policy = Policy.load(load_settings(config, needs_bundle=True, state=state, bundle=bundle))
-    dialect = replace(dialect, columns=dialect.columns or file_columns(policy.settings.columns))
-    dialect = replace(dialect, sampling=file_sampling(policy, dialect.sampling))
-    table = read_files(files, request_for(policy.predictor.bundle, dialect))
+    table = read_files(files, file_request(policy, dialect))
     with open_store(policy.settings.state) as store:
         policy.check_intended(store)
         imported = import_table(store, policy, table, fleet)
@@ -135,7 +131,7 @@ def preview(
         print_json(result)
         return
     for key, after in result.after.items():
-        if result.before and (before := result.before[key]) != after:
+        if result.before and (before := result.before.get(key)) != after:
             typer.echo(f"{key}: {before} -> {after}")
     if result.changes:
         rows = [

@@ -96,7 +96,7 @@ def replay(
         if saved:
             write_results(predictions, saved)
     accuracy = None
-    if ruls is not None:
+    if ruls is not None and target.daemon.cap:
         # The truth counts from each engine's last cycle, which may be renumbered, or dropped.
         whole = schedule(table, replace(faults, drop=0), seed)
         accuracy = compare_with_truth(predictions, whole, ruls, target.daemon.cap)

@@ -19,7 +19,7 @@ StateOption = Annotated[
 ]
 BundleSetting = Annotated[
     str | None,
-    typer.Option("--bundle", metavar="NAME|DIR", help="A shipped bundle, or a bundle's folder."),
+    typer.Option("--bundle", metavar="NAME|DIR", help="A shipped bundle, a folder, or none."),
 ]
 ThresholdSetting = Annotated[
     float | None,

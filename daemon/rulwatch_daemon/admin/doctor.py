@@ -31,11 +31,7 @@ def check_bundle(settings: Settings) -> str:
         # A store that cannot be read is for the next check to report.
         with suppress(StoreError), read_store(settings.state) as store:
             policy.check_intended(store)
-    rule = policy.default_rule
-    return (
-        f"{policy.label} on {policy.predictor.device}, "
-        f"warning below {rule.threshold:g} cycles and critical below {rule.critical:g}"
-    )
+    return policy.describe()
 
 
 def check_store(settings: Settings) -> str:

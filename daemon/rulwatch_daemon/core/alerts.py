@@ -8,7 +8,7 @@ from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Alert, AlertKind
 from rulwatch_daemon.store.journal import Journal
-from rulwatch_models.low_rul import CLEAR_CYCLES, LowRul, Severity
+from rulwatch_models.low_rul import CLEAR_CYCLES, LowRul, LowRulRule, Severity
 
 
 class Alerts:
@@ -59,12 +59,11 @@ class Alerts:
             engine.alerts[alert.kind] = alert
         self._journal.alert(engine, alert)
 
-    def judge_low_rul(self, engine: Engine, findings: Sequence[Finding]) -> None:
+    def judge_low_rul(self, engine: Engine, findings: Sequence[Finding], rule: LowRulRule) -> None:
         """Step the rule through the findings, and record only where that leaves the engine.
 
         If an array of an engine's past dips below the threshold and recovers, nobody is alerted.
         """
-        rule = self._policy.rule(engine.fleet)
         open_ = engine.alerts.get("low_rul")
         standing = LowRul(open_.severity if open_ else None, engine.calm_cycles)
         onset, cause = 0, None  # the episode's first cycle, and the last finding of its severity

@@ -16,11 +16,13 @@ RECOVERED = "recovered"  # the `reason` of the warning
 CANNOT_JUDGE = ("implausible_readings", "unknown_condition", "too_many_missing")
 
 
-def raise_unjudgeable(alerts: Alerts, engine: Engine, problem: UnusableError) -> None:
+def raise_unjudgeable(
+    alerts: Alerts, engine: Engine, problem: UnusableError, last: int | None
+) -> None:
     """An engine that could be judged no longer can. It may be breaking down."""
     engine.anomaly_countdown = CLEAR_CYCLES
     detail = (
-        f"it could be judged up to cycle {engine.newest} and now cannot, so it may be failing: "
+        f"it could be judged up to cycle {last} and now cannot, so it may be failing: "
         f"{problem.detail}"
     )
     alerts.raise_(engine, "anomaly", "critical", detail, reason=problem.reason, remedy=None)
@@ -50,7 +52,7 @@ def judge(alerts: Alerts, policy: Policy, engine: Engine, newest: Finding) -> No
     if not open_:
         alerts.raise_(engine, "anomaly", "warning", onset=cycle, **fields)
     # A late cycle or a new bundle can shift one recovery a little. Only another is asked about.
-    elif abs(cycle - (open_.cycle or 0)) > longest_step(policy.manifest):
+    elif abs(cycle - (open_.cycle or 0)) > longest_step(policy.lives):
         alerts.change(engine, open_, state="raised", **fields)
 
 

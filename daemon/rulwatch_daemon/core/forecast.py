@@ -10,7 +10,7 @@ from rulwatch_daemon import metrics
 from rulwatch_daemon.core import anomaly, data_quality
 from rulwatch_daemon.core.alerts import Alerts
 from rulwatch_daemon.core.finding import Finding, Role
-from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.core.policy import RulPolicy
 from rulwatch_daemon.cycle import Cycle, stack
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Prediction
@@ -72,7 +72,9 @@ class Forecaster:
     gives that engine out again, and the monitor does before it commits.
     """
 
-    def __init__(self, policy: Policy, archive: Archive, journal: Journal, alerts: Alerts) -> None:
+    def __init__(
+        self, policy: RulPolicy, archive: Archive, journal: Journal, alerts: Alerts
+    ) -> None:
         self._policy = policy
         self._archive = archive
         self._journal = journal
@@ -224,7 +226,7 @@ class Forecaster:
         reaches_newest = findings[-1].role != "late"
         if reaches_newest:  # first, since a recovery explains why `low_rul` clears
             anomaly.judge(self._alerts, self._policy, engine, findings[-1])
-        self._alerts.judge_low_rul(engine, findings)
+        self._alerts.judge_low_rul(engine, findings, self._policy.rule(engine.fleet))
         if reaches_newest:
             data_quality.judge(self._alerts, self._policy, engine, findings)
 

@@ -1,6 +1,5 @@
 """The way into the core: decoded input and the time go in, and one transaction comes out."""
 
-from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -97,14 +96,17 @@ class Monitor:
             closing.renumber(self._context, engine, engine.first_step - first_step)
         return engine.number_of(first_step) - 1
 
-    def carry_on(self, fleet: str, name: str, step: int, fold: OpenCycle) -> None:
+    def carry_on(
+        self, fleet: str, name: str, step: int, names: tuple[str, ...], fold: OpenCycle
+    ) -> None:
         """Let live samples join the last step of a past, unless it has some already."""
         engine, steps = self.engines.find(fleet, name), self._context.steps
         assert engine
         if steps.find(engine.id, step):
             return
-        readings = array("d", fold.readings()).tobytes()
-        steps.put(Step(engine.id, step, fold, self._journal.now, closings=1, closed_as=readings))
+        last = Step(engine.id, step, names, fold, self._journal.now, closings=1)
+        last.closed_as = steps.readings(last)
+        steps.put(last)
 
     def has_steps_due(self, now: float) -> bool:
         return bool(self.policy.sampling and self._context.steps.engines_due(now, 1))

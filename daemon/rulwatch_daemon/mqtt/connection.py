@@ -26,16 +26,17 @@ _VERSION = version("rulwatch")
 
 def status(monitor: Monitor, state: Literal["online", "offline"]) -> str:
     policy, topics = monitor.policy, monitor.policy.settings.topics
+    known, used = policy.channels.known, policy.channels.used
     return Status(
         state=state,
         name=topics.daemon,
         version=_VERSION,
         bundle=policy.label,
         confidence=policy.settings.confidence,
-        settings=policy.manifest.channels.settings,
-        sensors=policy.manifest.channels.sensors,
-        unused=policy.manifest.unused,
-        cap=policy.manifest.cap,
+        settings=known.settings,
+        sensors=known.sensors,
+        unused=tuple(name for name in known.names if name not in used.names),
+        cap=policy.cap,
         cycle_topic=topics.cycle_template,
         fleets=topics.fleets,
         real_engines=monitor.engines.census().any_real,

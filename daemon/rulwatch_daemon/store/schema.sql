@@ -71,9 +71,10 @@ CREATE TABLE steps (
     waiting_since REAL,         -- when it took the first sample that is in no cycle yet
     due      REAL,              -- when it closes if no later step begins; null once closed
     closings INTEGER NOT NULL,
-    closed_as BLOB,             -- the readings of its last usable cycle
+    closed_as BLOB,             -- the readings of its last usable cycle, in `layout`
     layout   TEXT NOT NULL,     -- JSON: the channels of `fold`, each with its rule
     fold     TEXT NOT NULL,     -- see open_cycle.py
+    applied  TEXT,              -- as in `layouts`
     PRIMARY KEY (engine, step)
 ) STRICT;
 CREATE INDEX steps_by_due ON steps (due) WHERE due NOT NULL;
@@ -103,7 +104,7 @@ CREATE TABLE outbox (
 ) STRICT;
 CREATE INDEX outbox_alerts ON outbox (id) WHERE kind = 'alert';
 
--- JSON values. `policy`: bundle, cap, sensors, confidence and thresholds in force.
+-- JSON values. `policy`: bundle, cap, sensors, confidence, thresholds and `columns` in force.
 -- `online_seconds`: ever spent online. `filters`: what the broker's session is subscribed to.
 -- `step`: the `cycle_step` in which `first_step` and `steps` count.
 -- `notify_salt`, and `notify:...` for each destination: see outputs/notify/.
@@ -112,8 +113,13 @@ CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
 
 -- The record, which only grows -------------------------------------------------------------------
 
--- Each list of channels that cycles were ever stored with, as JSON.
-CREATE TABLE layouts (id INTEGER PRIMARY KEY, channels TEXT NOT NULL UNIQUE) STRICT;
+-- Each list of channels that cycles were ever stored with.
+CREATE TABLE layouts (
+    id       INTEGER PRIMARY KEY,
+    channels TEXT NOT NULL,  -- JSON
+    applied  TEXT,           -- null for a bundle's; else JSON of the `columns` that gave any names
+    UNIQUE (channels, applied)
+) STRICT;
 
 CREATE TABLE cycles (
     id         INTEGER PRIMARY KEY,

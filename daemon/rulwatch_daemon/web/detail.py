@@ -25,7 +25,7 @@ class Detail(Standing):
     """Served at `/api/engine`."""
 
     now: AwareDatetime
-    cap: int
+    cap: int | None
     """A RUL of this many cycles stands for "this much or more"."""
     history: list[Point]
     """This life, oldest first. Of a long one, the lowest lower bound in each run of cycles."""

@@ -35,8 +35,8 @@ class Standing(Message):
     heard: AwareDatetime
     stale: bool
     """Whether it is still to be judged under a new bundle or threshold."""
-    threshold: float
-    critical: float
+    threshold: float | None
+    critical: float | None
     prediction: Prediction | None
     """The newest of this life."""
     alerts: list[Alert]

@@ -62,8 +62,9 @@ def summary(overview: Overview) -> str:
     text = (
         f"Engines: {counts['all']:,}, of which {counts['critical']:,} critical, "
         f"{counts['warning']:,} warning and {counts['blind']:,} with data problems. "
-        f"Bundle {overview.bundle}, {100 * (overview.confidence or 0):g}% intervals."
+        f"Bundle {overview.bundle}, "
     )
+    text += f"{100 * overview.confidence:g}% intervals." if overview.confidence else "no RUL."
     if not overview.engines:
         return f"No engines match.\n{text}"
     unlisted = overview.matching - len(overview.engines)

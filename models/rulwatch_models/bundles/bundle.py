@@ -15,6 +15,7 @@ from rulwatch_models.bundles.manifest import FORMAT, Manifest
 from rulwatch_models.errors import BundleError
 
 SHIPPED = Path(__file__).parent / "shipped"
+NO_BUNDLE = "none"  # what the daemon is given in order only to record
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 
@@ -55,6 +56,11 @@ def seal(manifest: Manifest, files: dict[str, bytes]) -> Bundle:
 
 def load_bundle(source: str | PathLike[str] = "default") -> Bundle:
     """Load a shipped bundle by its name, or any other from its folder."""
+    if source == NO_BUNDLE:
+        raise BundleError(
+            f"this needs a bundle, and {NO_BUNDLE} only lets the daemon record; make one with"
+            " `rulwatch export` and `rulwatch train`"
+        )
     shipped = sorted(folder.name for folder in SHIPPED.iterdir())
     folder = SHIPPED / source if source in shipped else Path(source)
     if not (folder / MANIFEST).is_file():
