@@ -14,7 +14,9 @@ from rulwatch_models.errors import RulwatchError
 app = typer.Typer()
 
 EngineArgument = Annotated[str, typer.Argument(metavar="FLEET/ENGINE", help="The engine.")]
-Failed = Annotated[bool, typer.Option("--failed", help="The life ended in failure.")]
+Failed = Annotated[
+    bool, typer.Option("--failed", help="The life ended in failure, at its last cycle.")
+]
 
 
 def _send(
@@ -57,13 +59,14 @@ def sent_to_daemon(declaration: Callable[..., None]) -> None:
 def ack(
     engine: EngineArgument,
     kind: Annotated[
-        Literal["low_rul", "data_quality", "anomaly", "silent"], typer.Option(help="Which alert.")
+        Literal["low_rul", "data_quality", "anomaly", "silent", "scorecard"],
+        typer.Option(help="Which alert."),
     ] = "low_rul",
     revision: Annotated[
         int | None, typer.Option(metavar="N", help="The one you saw, if not the broker's newest.")
     ] = None,
 ) -> None:
-    """Acknowledge an alert."""
+    """Acknowledge an alert. That also ends a scorecard alert."""
 
 
 @sent_to_daemon

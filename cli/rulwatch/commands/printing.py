@@ -2,8 +2,12 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import typer
+
+if TYPE_CHECKING:
+    from rulwatch_daemon.admin.preview import Preview
 
 
 def print_json(value: object) -> None:
@@ -20,7 +24,23 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
     table = Table(*header, box=None, pad_edge=False)
     for row in rows:
-        # Names and notes are the user's text: never markup, and never terminal control codes.
-        cells = ("" if cell is None else str(cell) for cell in row)
-        table.add_row(*(Text("".join(filter(str.isprintable, cell))) for cell in cells))
+        table.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+
+
+def printable(text: str) -> str:
+    """Names and notes are the user's text, and must never act as terminal control codes."""
+    return "".join(filter(str.isprintable, text))
+
+
+def print_preview(result: "Preview") -> None:
+    for key, after in result.after.items():
+        if result.before and (before := result.before.get(key)) != after:
+            typer.echo(f"{key}: {before} -> {after}")
+    if result.changes:
+        rows = [
+            (f"{c.fleet}/{c.engine}", c.lower_before, c.lower_after, c.change)
+            for c in result.changes
+        ]
+        print_table(("engine", "lower now", "lower then", "change"), rows)
+    typer.echo(f"Alerts would change for {len(result.changes):,} of {result.engines:,} engines.")

@@ -30,7 +30,7 @@ def overhaul(context: Context, engine: Engine, command: Overhaul) -> str:
     since = [engine.rejections - cycle.held.rejections for cycle in cycles if cycle.held]
     streak = Streak(min(max(since, default=0), engine.consecutive_rejections), engine.rejections)
 
-    _end_life(context, engine, command, "the engine was overhauled")
+    told = _end_life(context, engine, command, "the engine was overhauled")
     engine.reset_rejection_counts()
     closing.begin_life(context, engine, command.at_cycle)
     engine.life, engine.label = engine.life + 1, None
@@ -40,7 +40,7 @@ def overhaul(context: Context, engine: Engine, command: Overhaul) -> str:
     taken = _watch_again(context, engine, cycles, streak)
     done = f"life {engine.life} began at cycle {command.at_cycle}, and has {taken} cycles so far"
     left = len(context.quarantine.held(engine))
-    return done + f"; {left} stay in quarantine" * bool(left)
+    return done + f"; {left} stay in quarantine" * bool(left) + told
 
 
 def retire(context: Context, engine: Engine, command: Retire) -> str:
@@ -49,11 +49,11 @@ def retire(context: Context, engine: Engine, command: Retire) -> str:
     if not engine.watched:
         raise CommandError(f"{engine} has already {engine.status}")
     closing.close_all(context, engine)
-    _end_life(context, engine, command, "the engine was retired")
+    told = _end_life(context, engine, command, "the engine was retired")
     context.journal.withdraw_prediction(engine)
     engine.status = "retired"
     context.engines.recount()
-    return f"{engine} is retired"
+    return f"{engine} is retired" + told
 
 
 def move(context: Context, engine: Engine, command: Move) -> str:
@@ -89,12 +89,19 @@ def move(context: Context, engine: Engine, command: Move) -> str:
         context.alerts.change(engine, alert, by=alert.by, note=alert.note, **fields)
     context.forecaster.revise(engine)
     retake(context, engine, cycles, streak)
+    if engine.watched:
+        context.scorekeeper.score(engine, engine.life)
     return f"{marker} is now {engine}"
 
 
-def _end_life(context: Context, engine: Engine, command: Overhaul | Retire, detail: str) -> None:
+def _end_life(context: Context, engine: Engine, command: Overhaul | Retire, detail: str) -> str:
+    """Return what the scorecard makes of it, to add to the response."""
     context.engines.end_life(engine, context.journal.now, failed=command.failed)
-    context.alerts.clear_all(engine, detail, **command.signature())
+    # A `scorecard` alert is about an earlier life or the whole fleet, and stays until it is seen.
+    for kind in [kind for kind in engine.alerts if kind != "scorecard"]:
+        context.alerts.clear(engine, kind, detail, **command.signature())
+    told = context.scorekeeper.score(engine, engine.life)
+    return told and f". Scorecard: {told}"
 
 
 def _undo_retirement(context: Context, engine: Engine) -> str:
@@ -106,6 +113,7 @@ def _undo_retirement(context: Context, engine: Engine) -> str:
     context.forecaster.revise(engine)
     cycles = context.quarantine.release_all(engine)
     _watch_again(context, engine, cycles, streak)
+    context.scorekeeper.score(engine, engine.life)
     return f"{engine} is watched again"
 
 

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from rulwatch_daemon.engine import Engine
-from rulwatch_daemon.messages import Alert
+from rulwatch_daemon.messages import Alert, AlertKind
 from rulwatch_daemon.names import REPLAY_PREFIX
 from rulwatch_daemon.store.database import Store
 from rulwatch_models.cycles.names import engine_name
@@ -16,7 +16,10 @@ from rulwatch_models.cycles.names import engine_name
 WATCHED = "status IN ('running', 'parked')"
 REPLAYED = f"fleet GLOB '{REPLAY_PREFIX}*'"
 
-_RECORD = ("alerts", "quarantine", "steps", "cycles", "predictions", "events", "ended_lives")
+_RECORD = (
+    *("alerts", "quarantine", "steps", "cycles", "predictions", "events", "ended_lives"),
+    *("scores", "trials"),
+)
 _COLUMNS = [column.name for column in fields(Engine) if column.name not in ("alerts", "state")]
 _CHANGING = _COLUMNS[_COLUMNS.index("status") :]
 _PLAIN = attrgetter(*_CHANGING[:-1])  # the last, `sound_for`, is kept as JSON
@@ -68,6 +71,12 @@ class Engines:
         for table in _RECORD:
             self._store.execute(f"DELETE FROM {table} WHERE engine = ?", (engine.id,))
         self._store.execute("DELETE FROM engines WHERE id = ?", (engine.id,))
+        if engine.replayed:  # the next replay may have the same name
+            self._store.execute(
+                "DELETE FROM series WHERE fleet = ?1"
+                " AND NOT EXISTS (SELECT 1 FROM engines WHERE fleet = ?1)",
+                (engine.fleet,),
+            )
         del self._loaded[engine.fleet, engine.name], self._touched[engine.id]
         self.recount()
 
@@ -111,8 +120,20 @@ class Engines:
     def old_replays(self, heard_before: float, limit: int) -> list[Engine]:
         return self._where(f"{REPLAYED} AND heard < ?", heard_before, limit=limit)
 
+    def with_open_alert(
+        self, fleet: str, kind: AlertKind, reason: str, bundle: str
+    ) -> list[Engine]:
+        condition = (
+            "fleet = ? AND EXISTS (SELECT 1 FROM alerts WHERE engine = engines.id AND kind = ?"
+            " AND state != 'cleared' AND json_extract(message, '$.reason') = ?"
+            " AND json_extract(message, '$.bundle') = ?)"
+        )
+        return self._where(condition, fleet, kind, reason, bundle, limit=-1)
+
     def hand_over_record(self, giver: Engine, taker: Engine) -> None:
         """Make one engine's record part of another's current life."""
+        # They were made from only a part of the life, whose cycles may now get other numbers.
+        self._store.execute("UPDATE predictions SET timely = 0 WHERE engine = ?", (giver.id,))
         for table in ("cycles", "predictions", "events"):
             update = f"UPDATE {table} SET engine = ?, life = ? WHERE engine = ?"
             self._store.execute(update, (taker.id, taker.life, giver.id))
