@@ -7,6 +7,7 @@ import typer
 
 from rulwatch.commands import (
     bundle,
+    candidate,
     data,
     demo,
     engines,
@@ -15,6 +16,7 @@ from rulwatch.commands import (
     records,
     replay,
     run,
+    scorecard,
     status,
     train,
 )
@@ -30,11 +32,13 @@ app.command()(demo.demo)
 app.command()(run.run)
 app.command()(replay.replay)
 app.command()(status.status)
+app.command()(scorecard.scorecard)
 app.command()(run.doctor)
 app.add_typer(engines.app)
 app.add_typer(records.app)
 app.command()(predict.predict)
 app.command()(train.train)
+app.command()(candidate.candidate)
 app.command()(evaluate.evaluate)
 app.command()(evaluate.backtest)
 app.command()(train.reproduce)

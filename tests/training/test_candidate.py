@@ -1,0 +1,94 @@
+"""Comparing a candidate with the running bundle."""
+
+import json
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+import structlog
+from typer.testing import CliRunner
+
+from rulwatch.main import app
+from rulwatch_models.bundles.bundle import load_bundle
+from rulwatch_models.errors import RulwatchError
+from rulwatch_models.inference.predictor import Predictor
+from rulwatch_replay.simulate import turbofans
+from rulwatch_training.data.runs import runs_of
+from rulwatch_training.evaluation import comparison_summary
+from rulwatch_training.evaluation.comparison import compare
+from tests.daemon.bench import Bench, life
+
+LITE = load_bundle("lite")
+SAMPLED = 'bundle = "lite"\ncycle_from = "time"\ncycle_step = "1h"\ncycle_rules = {s4 = "most"}'
+
+
+def lite_with(**changes):
+    return replace(LITE, manifest=LITE.manifest.model_copy(update=changes))
+
+
+def trained_on(runs):
+    known = tuple(run.fingerprint(LITE.manifest) for run in runs)
+    return lite_with(provenance=LITE.manifest.provenance.model_copy(update={"fitted_on": known}))
+
+
+def vague():
+    calibration = LITE.manifest.calibration
+    factors = {name: 4 * each for name, each in calibration.factors.items()}
+    return lite_with(calibration=calibration.model_copy(update={"factors": factors}))
+
+
+@pytest.fixture(scope="module")
+def runs():
+    *failed, last = runs_of(turbofans(15, seed=3))
+    return [*failed, replace(last.keeping(last.ages <= 50), end=50.0, failed=False)]
+
+
+def test_each_engine_that_the_running_bundle_does_not_know_is_held_out_once(runs):
+    held_out = []
+    running = Predictor(trained_on(runs[:4]))
+    result = compare(running, 30, runs, lambda names: held_out.extend(names) or LITE)
+    assert sorted(held_out) == sorted(run.name for run in runs[4:])
+    assert (result.verdict, result.seen, result.failures, result.censored) == ("unclear", 4, 10, 1)
+    assert vars(result.running) == pytest.approx(vars(result.candidate), abs=1e-3)
+
+
+def test_wider_intervals_hold_more_and_are_still_worse(runs):
+    worse = compare(Predictor(LITE), 30, runs, lambda _: vague())
+    assert worse.candidate.coverage > worse.running.coverage
+    assert "WORSE" in comparison_summary.describe_verdict(worse)
+    assert compare(Predictor(vague()), 30, runs, lambda _: LITE).verdict == "better"
+
+
+@pytest.mark.parametrize(("unseen", "words"), [(4, "too few to compare"), (9, "It takes 10")])
+def test_too_few_failures_give_no_verdict(runs, unseen, words):
+    result = compare(Predictor(trained_on(runs[unseen:])), 30, runs, lambda _: vague())
+    assert (result.verdict, bool(result.gain)) == ("too_few", unseen >= 5)
+    assert words in comparison_summary.describe_verdict(result)
+
+
+def test_the_command_writes_a_candidate_and_leaves_the_store_alone(tmp_path, request):
+    def candidate(*words):
+        options = ("--state", tmp_path / "state", "--output", tmp_path / "next", "--effort", 0.05)
+        words = map(str, ("candidate", "--json", *options, *words))
+        return CliRunner().invoke(app, list(words), catch_exceptions=False).stdout
+
+    request.addfinalizer(structlog.reset_defaults)
+    with closing(Bench(tmp_path / "state")) as bench:
+        for number in range(4):
+            bench.send(life(number), engine=f"north/{number}")
+            bench.obey("retire", f"north/{number}", failed=number < 3)
+        bench.send(life(4)[:-45])
+        before = list(bench.store.connection.iterdump())
+        with pytest.raises(RulwatchError, match="last run with the bundle lite@"):
+            candidate()
+        (config := tmp_path / "site.toml").write_text(SAMPLED)
+        report = json.loads(candidate("--config", config))
+        assert list(bench.store.connection.iterdump()) == before
+    written = load_bundle(tmp_path / "next")
+    assert (report["running"], report["candidate"]) == (LITE.label, written.label)
+    assert (report["failures"], report["censored"], report["removed_on_alert"]) == (3, 2, 1)
+    assert report["comparison"]["verdict"] == "too_few"
+    assert written.manifest.channels == LITE.manifest.channels
+    assert written.manifest.sampling.model_dump() == {"step": "1h", "rules": {"T50": "most"}}
+    # Three failures give wide intervals, which alert sooner.
+    assert [one["engine"] for one in report["preview"]["changes"]] == ["17"]
