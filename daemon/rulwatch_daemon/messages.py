@@ -116,7 +116,8 @@ class Alert(Message):
     detail: str
     """What changed, in a sentence."""
     reason: str | None = None
-    """Why cycles are unusable, in `data_quality` and `anomaly`, or else `recovered`."""
+    """Why cycles are unusable, in `data_quality` and `anomaly`, or else `recovered`. In
+    `scorecard` it is `missed_failure` or `too_optimistic`."""
     sensors: dict[str, SensorFault] = {}
     """The faulty sensors, in `data_quality`."""
     remedy: str | None = None

@@ -15,6 +15,7 @@ from rulwatch_daemon import messages
 from rulwatch_daemon.inputs.payload import MAX_ARRAY_CYCLES
 from rulwatch_daemon.web.detail import Detail
 from rulwatch_daemon.web.overview import Overview
+from rulwatch_daemon.web.scorecard import Scorecard
 
 _SENT = {
     "prediction": messages.Prediction,
@@ -24,6 +25,7 @@ _SENT = {
     "status": messages.Status,
     "api-fleet": Overview,
     "api-engine": Detail,
+    "api-scorecard": Scorecard,
 }
 _Cycles = Annotated[list[messages.CycleMessage], Field(min_length=1, max_length=MAX_ARRAY_CYCLES)]
 

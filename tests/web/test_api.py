@@ -136,7 +136,8 @@ def test_metrics_count_what_happened_and_name_no_engine(daemon):
     assert value("rulwatch_broker_connected") == 1
     assert value("rulwatch_open_alerts", kind="low_rul", severity="critical", state="raised") == 1
     labels = {label for sample in samples(daemon) for label in sample.labels}
-    assert labels == {"reason", "le", "kind", "severity", "state"}
+    scorecards = {"fleet", "bundle", "fate", "finding", "outcome", "statistic"}
+    assert labels - scorecards == {"reason", "le", "kind", "severity", "state"}
 
 
 def test_the_documented_prometheus_rules_use_metrics_that_exist(daemon):

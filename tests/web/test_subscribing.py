@@ -32,6 +32,7 @@ def test_all_that_a_daemon_hears_and_says_fits_its_schema(daemon):
     }
     for leaf in ("cycle", "command", "prediction", "rejected", "response", "status"):
         payloads[leaf] = daemon.client.payloads(f"rul/+/+/{leaf}")
+    payloads["api-scorecard"] = [daemon.get("/api/scorecard").json]
     assert {f"{name}.json" for name in payloads} == set(schemas())
     for name, bodies in payloads.items():
         assert bodies, name

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rulwatch.commands.engines import EngineArgument
-from rulwatch.commands.printing import print_json, print_table
+from rulwatch.commands.printing import print_json, print_preview, print_table
 from rulwatch.commands.run import (
     BundleSetting,
     ConfidenceSetting,
@@ -129,17 +129,8 @@ def preview(
     result = preview(Policy.load(settings))
     if json:
         print_json(result)
-        return
-    for key, after in result.after.items():
-        if result.before and (before := result.before.get(key)) != after:
-            typer.echo(f"{key}: {before} -> {after}")
-    if result.changes:
-        rows = [
-            (f"{c.fleet}/{c.engine}", c.lower_before, c.lower_after, c.change)
-            for c in result.changes
-        ]
-        print_table(("engine", "lower now", "lower then", "change"), rows)
-    typer.echo(f"Alerts would change for {len(result.changes):,} of {result.engines:,} engines.")
+    else:
+        print_preview(result)
 
 
 @app.command(rich_help_panel=PANEL)

@@ -64,6 +64,7 @@ def renumber(context: Context, engine: Engine, by: int) -> None:
             (cycle,) = quarantine.release([held.id])
             quarantine.hold(engine, _moved_up(cycle, by), held.reason, now)
     context.forecaster.revise(engine)
+    context.scorekeeper.start_afresh(engine)
 
 
 def join_steps(context: Context, engine: Engine, other: Engine, cycles: list[Cycle]) -> list[Cycle]:

@@ -84,6 +84,8 @@ def _acknowledge(context: Context, engine: Engine, ack: Ack) -> str:
         )
     if alert.state != "acknowledged":
         context.alerts.change(engine, alert, alert.detail, state="acknowledged", **ack.signature())
+    if alert.kind == "scorecard":  # it tells of the past, so nothing else would end it
+        context.alerts.clear(engine, alert.kind, alert.detail, **ack.signature())
     return f"acknowledged {alert.id} ({alert.severity}): {alert.detail}"
 
 
@@ -128,6 +130,7 @@ def _amend(context: Context, engine: Engine, amend: Amend) -> str:
         if amend.cycle == engine.newest and amend.void and not engine.consecutive_rejections:
             engine.behind = False  # it was behind true cycles that lay far below this false one
         context.forecaster.revise(engine)
+    context.scorekeeper.score(engine, life)
     return f"{'voided' if amend.void else 'corrected'} cycle {amend.cycle} of life {life}"
 
 

@@ -3,6 +3,7 @@
 from rulwatch_daemon.core.alerts import Alerts
 from rulwatch_daemon.core.judges import judge_for
 from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.core.scorekeeper import Scorekeeper
 from rulwatch_daemon.cycle import Reader
 from rulwatch_daemon.store import Store
 from rulwatch_daemon.store.archive import Archive
@@ -22,3 +23,4 @@ class Context:
         self.alerts = Alerts(self.journal, policy)
         self.forecaster = judge_for(policy, self.archive, self.journal, self.alerts)
         self.engines = Engines(store, self.forecaster.catch_up)
+        self.scorekeeper = Scorekeeper(store, self.journal, self.engines, self.alerts, policy.label)

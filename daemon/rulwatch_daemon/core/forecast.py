@@ -33,6 +33,7 @@ class Request(NamedTuple):
     time: str | None
     role: Role
     outlived: bool = False  # whether an alert at this cycle could have cleared since
+    held: bool = False  # whether the cycle came earlier, and a command or a witness has let it in
 
 
 @dataclass
@@ -88,7 +89,10 @@ class Forecaster:
         """Predict `cycles`, just stored and in order. `previous` was the newest before them."""
         requests = {
             number: Request(
-                number, cycle.time, "late" if previous and number < previous else "next"
+                number,
+                cycle.time,
+                "late" if previous and number < previous else "next",
+                held=bool(cycle.held),
             )
             for number, cycle in cycles.items()
         }
@@ -212,7 +216,8 @@ class Forecaster:
                     **shared,
                 )
                 drift = None if request.role == "late" else drifts[row].tobytes()
-                self._journal.prediction(engine, prediction, drift)
+                fresh = request.role == "next" and not request.held
+                self._journal.prediction(engine, prediction, drift, fresh=fresh)
                 if not request.outlived:
                     evidence = partial(results.evidence, row)
                     faults = results.faulty_sensors(row) if faulty[row] else {}

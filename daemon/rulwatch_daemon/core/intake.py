@@ -81,6 +81,7 @@ def carry_out(context: Context, engine: Engine, decision: Decision, *, defer: bo
     stragglers = [pair for by_life in decision.stragglers.values() for pair in by_life.items()]
     for life, cycle in stragglers:
         context.archive.add(engine.id, life, cycle, context.journal.now)
+        context.scorekeeper.note_straggler(engine, life)
     if decision.accepted:
         _accept(context, engine, decision, defer=defer)
     elif any(not cycle.held for _, cycle in stragglers):

@@ -81,6 +81,7 @@ class Monitor:
 
     def load(self, fleet: str, name: str, sources: Sequence[object]) -> Decision | None:
         """Take an engine's past, given in our own names, as if it had come in one array."""
+        self._journal.importing = True
         cycles = [self._context.reader.read_one(source, Form.OURS) for source in sources]
         screen(self.policy, cycles)
         engine = routing.find_or_enrol(self._context, fleet, name)
@@ -124,7 +125,10 @@ class Monitor:
         """Do a share of the work that time or a new policy brings. Return whether more is left."""
         self.store.remember("online_seconds", self._journal.online_seconds)
         # A list, so that each task gets its turn even if the one before has more to do.
-        return any([self.judge_stale(time_is_up), self._notice_silence(), self._expire_replays()])
+        more = any([self.judge_stale(time_is_up), self._notice_silence(), self._expire_replays()])
+        if not more:
+            self._context.scorekeeper.keep_up()
+        return more
 
     def judge_stale(self, time_is_up: Callable[[], bool] = lambda: False) -> bool:
         """Judge some of the engines that today's policy has not. Return whether more are left."""

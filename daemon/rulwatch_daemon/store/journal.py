@@ -1,5 +1,6 @@
 """Puts each result on record, and posts it as an event for the outputs, in the open transaction."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Literal, get_args
@@ -20,17 +21,24 @@ class Journal:
         self._store = store
         self._post, self.after_commit = partial(post, store), store.after_commit
         self.set_time(0.0, 0.0)
+        self.importing = False  # an imported past is predicted after the fact
+        self.on_timely: Callable[[Engine, Prediction], None] = lambda *_: None
 
     def set_time(self, now: float, online_seconds: float) -> None:
         """All that one transaction does is stamped with one time."""
         self.now, self.online_seconds = now, online_seconds
         self.issued = datetime.fromtimestamp(round(now, 3), UTC)
 
-    def prediction(self, engine: Engine, prediction: Prediction, drift: bytes | None) -> None:
+    def prediction(
+        self, engine: Engine, prediction: Prediction, drift: bytes | None, *, fresh: bool
+    ) -> None:
         """`drift` is None for a late cycle, whose prediction must not displace the newest."""
         message, is_newest = prediction.model_dump_json(), drift is not None
-        row = (engine.id, engine.life, prediction.cycle, self.now, message)
-        self._store.execute("INSERT INTO predictions VALUES (NULL, ?, ?, ?, ?, ?)", row)
+        timely = fresh and not (self.importing or prediction.outdated)
+        row = (engine.id, engine.life, prediction.cycle, self.now, message, timely)
+        self._store.execute("INSERT INTO predictions VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+        if timely:
+            self.on_timely(engine, prediction)
         if is_newest:
             update = (
                 "UPDATE engines SET prediction = ?, lower = ?, outdated = ?, drift = ? WHERE id = ?"

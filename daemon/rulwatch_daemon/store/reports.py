@@ -13,9 +13,11 @@ _OPEN = "id IN (SELECT engine FROM alerts WHERE state != 'cleared' AND {})"
 _GROUPS = {
     # An engine that has left still counts while it has an alert, which nobody may overlook.
     "all": f"({WATCHED} OR {_OPEN.format('TRUE')})",
-    "critical": _OPEN.format("kind IN ('low_rul', 'anomaly') AND severity = 'critical'"),
+    "critical": _OPEN.format(
+        "kind IN ('low_rul', 'anomaly', 'scorecard') AND severity = 'critical'"
+    ),
     "warning": _OPEN.format("kind = 'low_rul' AND severity = 'warning'"),
-    "blind": "(outdated OR " + _OPEN.format("kind != 'low_rul'") + ")",
+    "blind": "(outdated OR " + _OPEN.format("kind NOT IN ('low_rul', 'scorecard')") + ")",
 }
 _STANDING = "SELECT id, fleet, name, status, life, heard, stale, prediction FROM engines"
 

@@ -143,7 +143,8 @@ CREATE TABLE predictions (
     life    INTEGER NOT NULL,
     cycle   INTEGER NOT NULL,
     issued  REAL NOT NULL,
-    message TEXT NOT NULL
+    message TEXT NOT NULL,
+    timely  INTEGER NOT NULL DEFAULT 0  -- published as its cycle came in, and so to be scored
 ) STRICT;
 CREATE INDEX predictions_by_engine ON predictions (engine, life);
 
@@ -177,3 +178,48 @@ CREATE TABLE commands (
     response TEXT NOT NULL,
     PRIMARY KEY (fleet, name, id)
 ) STRICT;
+
+-- The scorecard ----------------------------------------------------------------------------------
+
+-- How a life turned out, as far as it was predicted in one fleet by one bundle. It outlasts `prune`.
+CREATE TABLE scores (
+    engine       INTEGER NOT NULL,
+    life         INTEGER NOT NULL,
+    fleet        TEXT NOT NULL,
+    bundle       TEXT NOT NULL,
+    newest       INTEGER,           -- the highest cycle taken into account; null after a straggler
+    fate         TEXT NOT NULL,     -- see `Fate` in scores.py
+    notice       INTEGER,           -- cycles from low_rul to failure, if it was `warned`
+    false_alarm  INTEGER NOT NULL,
+    held         INTEGER NOT NULL,  -- this and the next three count predictions, by their outcome
+    failed_early INTEGER NOT NULL,
+    outlived     INTEGER NOT NULL,
+    undecided    INTEGER NOT NULL,
+    promised     REAL NOT NULL,     -- the sum of the confidences of those that are decided
+    PRIMARY KEY (fleet, bundle, fate, engine, life)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX scores_by_life ON scores (engine, life, newest);
+CREATE INDEX stale_scores ON scores (engine, life) WHERE newest IS NULL;
+
+-- Trials are tested in series: see core/trials.py.
+CREATE TABLE series (
+    id      INTEGER PRIMARY KEY,
+    fleet   TEXT NOT NULL,
+    bundle  TEXT NOT NULL,
+    kind    TEXT NOT NULL,  -- the check: lower, risk or upper
+    allowed REAL NOT NULL,  -- the sum over all the trials that it has begun
+    UNIQUE (fleet, bundle, kind)
+) STRICT;
+
+CREATE TABLE trials (
+    engine   INTEGER NOT NULL,
+    life     INTEGER NOT NULL,
+    series   INTEGER NOT NULL,
+    cycle    INTEGER NOT NULL,  -- of the prediction that is tried
+    until    REAL NOT NULL,     -- the cycle that it promised
+    position REAL NOT NULL,     -- the series' `allowed` before it began
+    allowed  REAL NOT NULL,     -- the probability of a miss, if the prediction is right
+    missed   REAL,              -- when it was found to have missed
+    PRIMARY KEY (engine, life, series, cycle)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX misses ON trials (series, position, allowed, missed) WHERE missed NOT NULL;

@@ -27,6 +27,7 @@ from rulwatch_daemon.web.config import Vitals, WebConfig
 from rulwatch_daemon.web.detail import detail
 from rulwatch_daemon.web.guard import guard, refusal
 from rulwatch_daemon.web.overview import Query, overview
+from rulwatch_daemon.web.scorecard import ScoreQuery, metrics_text, scorecard
 from rulwatch_daemon.web.tables import csv_rows
 from rulwatch_models.low_rul import Severity
 
@@ -45,6 +46,7 @@ class Pages:
                 Route("/api/fleet", self.fleet),
                 Route("/api/fleet.csv", self.export),
                 Route("/api/engine", self.engine),
+                Route("/api/scorecard", self.scorecard),
                 Route("/healthz", self.health),
                 Route("/metrics", self.metrics),
                 Mount("/", StaticFiles(directory=STATIC, html=True)),
@@ -78,6 +80,11 @@ class Pages:
             found = detail(store, fleet, name)
         return _json(found) if found else refusal(404, f"there is no engine {fleet}/{name}")
 
+    def scorecard(self, request: Request) -> Response:
+        query = ScoreQuery.model_validate(dict(request.query_params))
+        with self._store() as store:
+            return _json(scorecard(store, query))
+
     async def health(self, _: Request) -> Response:
         problem = self.vitals.problem()
         body = {"ok": not problem, "name": self.config.name, "problem": problem}
@@ -85,7 +92,7 @@ class Pages:
 
     def metrics(self, _: Request) -> Response:
         with self._store() as store:
-            text = self.vitals.metrics + _open_alerts(store)
+            text = self.vitals.metrics + _open_alerts(store) + metrics_text(store)
         return Response(text, media_type="text/plain; version=0.0.4")
 
     @contextmanager

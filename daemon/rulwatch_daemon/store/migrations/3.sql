@@ -7,3 +7,43 @@ INSERT INTO new_layouts SELECT id, channels, NULL FROM layouts;
 DROP TABLE layouts;
 ALTER TABLE new_layouts RENAME TO layouts;
 ALTER TABLE steps ADD COLUMN applied TEXT;
+-- Older formats do not say which predictions were imported, so the scorecard starts empty.
+ALTER TABLE predictions ADD COLUMN timely INTEGER NOT NULL DEFAULT 0;
+CREATE TABLE scores (
+    engine       INTEGER NOT NULL,
+    life         INTEGER NOT NULL,
+    fleet        TEXT NOT NULL,
+    bundle       TEXT NOT NULL,
+    newest       INTEGER,
+    fate         TEXT NOT NULL,
+    notice       INTEGER,
+    false_alarm  INTEGER NOT NULL,
+    held         INTEGER NOT NULL,
+    failed_early INTEGER NOT NULL,
+    outlived     INTEGER NOT NULL,
+    undecided    INTEGER NOT NULL,
+    promised     REAL NOT NULL,
+    PRIMARY KEY (fleet, bundle, fate, engine, life)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX scores_by_life ON scores (engine, life, newest);
+CREATE INDEX stale_scores ON scores (engine, life) WHERE newest IS NULL;
+CREATE TABLE series (
+    id      INTEGER PRIMARY KEY,
+    fleet   TEXT NOT NULL,
+    bundle  TEXT NOT NULL,
+    kind    TEXT NOT NULL,
+    allowed REAL NOT NULL,
+    UNIQUE (fleet, bundle, kind)
+) STRICT;
+CREATE TABLE trials (
+    engine   INTEGER NOT NULL,
+    life     INTEGER NOT NULL,
+    series   INTEGER NOT NULL,
+    cycle    INTEGER NOT NULL,
+    until    REAL NOT NULL,
+    position REAL NOT NULL,
+    allowed  REAL NOT NULL,
+    missed   REAL,
+    PRIMARY KEY (engine, life, series, cycle)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX misses ON trials (series, position, allowed, missed) WHERE missed NOT NULL;

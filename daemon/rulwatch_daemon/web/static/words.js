@@ -2,7 +2,7 @@
 
 import { html } from "./dom.js";
 
-const KINDS = { low_rul: "Low RUL", data_quality: "Data quality", anomaly: "Anomaly", silent: "Silent" };
+const KINDS = { low_rul: "Low RUL", data_quality: "Data quality", anomaly: "Anomaly", silent: "Silent", scorecard: "Scorecard" };
 const FLAGS = {
   warming_up: "Few cycles have been seen so far.",
   joined_late: "The start of this life was not seen.",
