@@ -1,6 +1,5 @@
 """One training run, from tables to a calibrated bundle."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +7,7 @@ from pathlib import Path
 import torch
 
 from rulwatch_models.bundles.bundle import WEIGHTS, Bundle, seal
-from rulwatch_models.bundles.manifest import CycleStep, Manifest, Provenance
-from rulwatch_models.cycles.table import Table
+from rulwatch_models.bundles.manifest import Manifest, Provenance
 from rulwatch_models.errors import DataError
 from rulwatch_models.features.screening import screen
 from rulwatch_models.inference.devices import start_on
@@ -17,14 +15,13 @@ from rulwatch_models.inference.draws import dump_weights, load_weights
 from rulwatch_models.inference.predictor import LOWEST_CONFIDENCE
 from rulwatch_training.calibrate.quantiles import HIGHEST_CONFIDENCE
 from rulwatch_training.data.describe import Shape, describe, inherit
-from rulwatch_training.data.runs import Run, distinct, runs_of
+from rulwatch_training.data.runs import Run
+from rulwatch_training.data.sources import Source, cycle_step, engines_of, hashes
 from rulwatch_training.data.split import FEWEST_FAILURES, check_failures, split_engines
 from rulwatch_training.fit.export import export_graphs
 from rulwatch_training.fit.loop import Progress, Workshop
 from rulwatch_training.fit.routes import by_cross_validation, by_holding_out
 from rulwatch_training.recipes import Recipe, adaptation, find_recipe
-
-Source = tuple[str, Table]  # a file's name, and what it holds
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,8 @@ def train(
         recipe = adaptation(recipe, job.base.manifest, job.freeze_means)
     start = load_weights(job.base.files[WEIGHTS]) if job.base else {}
 
-    runs = _engines(tables)
+    runs = engines_of(tables)
+    check_failures(runs)
     if recipe.committee:
         manifest = _manifest(tables, job, recipe, fitted=runs, calibrating=runs)
         fitted = by_cross_validation(manifest, workshop, recipe, runs, start, job.confidence)
@@ -77,15 +75,6 @@ def _try_a_batch(device: str) -> None:
     steps.sum().backward()
 
 
-def _engines(tables: Sequence[Source]) -> list[Run]:
-    for name, table in tables:
-        if table.channels != tables[0][1].channels:
-            raise DataError(f"{name} has other channels than the first file: train on like files")
-    runs = distinct([run for _, table in tables for run in runs_of(table)])
-    check_failures(runs)
-    return runs
-
-
 def _manifest(
     tables: Sequence[Source],
     job: Job,
@@ -100,7 +89,7 @@ def _manifest(
     provenance = Provenance(
         recipe=base.provenance.recipe if base else job.recipe,
         seed=job.seed,
-        data={name: hashlib.sha256(t.readings.tobytes()).hexdigest() for name, t in tables},
+        data=hashes(tables),
         failures=sum(run.failed for run in everyone),
         adapted_from=job.base.label if job.base else None,
     )
@@ -109,8 +98,7 @@ def _manifest(
         manifest = inherit(base, job.name, everyone, job.shape, provenance)
     else:
         manifest = describe(job.name, tables[0][1].channels, fitted, job.shape, recipe, provenance)
-    if sampled := tables[0][1].sampled:
-        step = CycleStep(step=sampled.sampling.step_text, rules=dict(sampled.sampling.rules))
+    if step := cycle_step(tables):
         manifest = manifest.model_copy(update={"sampling": step})
 
     _check_usable(manifest, everyone)

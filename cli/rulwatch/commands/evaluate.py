@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rulwatch.commands.bundle import refuse_rul_options
 from rulwatch.extras import require
 from rulwatch.options import (
     BundleOption,
@@ -21,12 +22,13 @@ from rulwatch.options import (
 from rulwatch_models.errors import RulwatchError
 
 if TYPE_CHECKING:
-    from rulwatch_models.bundles.bundle import Bundle
+    from rulwatch_models.bundles.bundle import AnyBundle, WatchBundle
     from rulwatch_models.files.request import Dialect
     from rulwatch_training.data.runs import Run
     from rulwatch_training.evaluation.backtest import Backtest
     from rulwatch_training.evaluation.evaluate import Evaluation
     from rulwatch_training.evaluation.findings import Findings, Origin
+    from rulwatch_training.watching.trial import Trial
 
 
 def _fault_name(name: str) -> str:
@@ -79,7 +81,7 @@ def evaluate(
     dialect: "Dialect",
 ) -> None:
     """Score a bundle beside age alone: its error, its intervals and its risk."""
-    from rulwatch_models.bundles.bundle import load_bundle
+    from rulwatch_models.bundles.bundle import WatchBundle, load_any_bundle
     from rulwatch_models.inference.predictor import Predictor
     from rulwatch_training.evaluation import evaluate as scoring
     from rulwatch_training.evaluation.age_only import with_age_only
@@ -87,7 +89,12 @@ def evaluate(
 
     if report:
         require("train", "matplotlib")
-    predictor = Predictor(load_bundle(bundle), confidence, device, passes)
+    if isinstance(loaded := load_any_bundle(bundle), WatchBundle):
+        refuse_rul_options(loaded, threshold=threshold, passes=passes)
+        read = _read(loaded, files, truth, disturb, dialect)
+        _try_watching(loaded, read, None, as_json, report and report / "evaluation.html")
+        return
+    predictor = Predictor(loaded, confidence, device, passes)
     manifest = predictor.bundle.manifest
     threshold = manifest.threshold if threshold is None else threshold
     read = _read(predictor.bundle, files, truth, disturb, dialect)
@@ -131,7 +138,7 @@ def backtest(
     dialect: "Dialect",
 ) -> None:
     """Run the daemon's alert rule over a fleet's history, to choose a threshold."""
-    from rulwatch_models.bundles.bundle import load_bundle
+    from rulwatch_models.bundles.bundle import WatchBundle, load_any_bundle
     from rulwatch_models.inference.predictor import Predictor
     from rulwatch_training.evaluation import backtest as testing
     from rulwatch_training.evaluation.backtest_summary import summarise_backtest
@@ -142,7 +149,12 @@ def backtest(
         raise RulwatchError("--lead and --failure-cost must be finite numbers")
     if report:
         require("train", "matplotlib")
-    predictor = Predictor(load_bundle(bundle), confidence, device)
+    if isinstance(loaded := load_any_bundle(bundle), WatchBundle):
+        refuse_rul_options(loaded, threshold=threshold)
+        read = _read(loaded, files, None, disturb, dialect)
+        _try_watching(loaded, read, lead, as_json, report and report / "backtest.html")
+        return
+    predictor = Predictor(loaded, confidence, device)
     manifest = predictor.bundle.manifest
     threshold = manifest.threshold if threshold is None else threshold
     testing.check_threshold(manifest, threshold)
@@ -175,7 +187,7 @@ class _Input:
 
 
 def _read(
-    bundle: "Bundle",
+    bundle: "AnyBundle",
     files: list[Path],
     truths: list[Path] | None,
     disturb: str | None,
@@ -184,7 +196,6 @@ def _read(
     from rulwatch.fates import check_fates, count_fates, explain_fates
     from rulwatch.inputs import request_for
     from rulwatch_models.files.reading import read_tables, read_truth
-    from rulwatch_training.data.disturbances import disturb_all
     from rulwatch_training.data.runs import runs_of
     from rulwatch_training.evaluation.evaluate import count_seen
     from rulwatch_training.evaluation.findings import Origin
@@ -210,13 +221,32 @@ def _read(
         sources += [names[place] if names.count(names[place]) == 1 else file] * len(table.names)
     origin = Origin([*map(str, files)], str(date.today()), disturb, [*fates, count_fates(runs)])
     seen = count_seen(bundle.manifest, runs)  # before any damage makes them look like others
-    return _Input(
-        disturb_all(bundle.manifest, runs, disturb) if disturb else runs, sources, seen, origin
-    )
+    if disturb:
+        require("train", "scipy")
+        from rulwatch_training.data.disturbances import disturb_all
+
+        runs = disturb_all(bundle.manifest, runs, disturb)
+    return _Input(runs, sources, seen, origin)
+
+
+def _try_watching(
+    bundle: "WatchBundle", read: _Input, lead: float | None, as_json: bool, report: Path | None
+) -> None:
+    """With no RUL to score, both commands give the notice and the false alarms."""
+    from rulwatch_training.watching.trial import summarise_trial, try_bundle
+
+    result = try_bundle(bundle, read.runs, lead, read.seen)
+    findings = summarise_trial(result, read.origin)
+    _show(result, read.origin, findings, as_json)
+    if report:
+        from rulwatch_training.evaluation.report import write_report
+
+        write_report(report, findings, {})
+        typer.echo(f"Wrote {report}", err=True)
 
 
 def _show(
-    result: "Evaluation | Backtest", origin: "Origin", findings: "Findings", as_json: bool
+    result: "Evaluation | Backtest | Trial", origin: "Origin", findings: "Findings", as_json: bool
 ) -> None:
     if as_json:
         typer.echo(json.dumps(asdict(origin) | asdict(result), indent=2))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rulwatch.commands.bundle import refuse_rul_options
 from rulwatch.options import (
     BundleOption,
     ConfidenceOption,
@@ -33,22 +34,33 @@ def predict(
     *,
     dialect: "Dialect",
 ) -> None:
-    """Write RUL, its interval and the risk of failure for each row of a file, as CSV."""
+    """Write RUL, its interval and the risk of failure for each row of a file, as CSV.
+
+    A bundle that only watches gives an anomaly score instead.
+    """
     from rulwatch.inputs import request_for
-    from rulwatch_models.bundles.bundle import load_bundle
+    from rulwatch_models.bundles.bundle import WatchBundle, load_any_bundle
     from rulwatch_models.files.reading import read_files
     from rulwatch_models.files.results import write_results
     from rulwatch_models.inference.batch import predict_table
     from rulwatch_models.inference.predictor import Predictor
     from rulwatch_models.inference.questions import Questions
+    from rulwatch_models.watching.batch import watch_table
+    from rulwatch_models.watching.watcher import Watcher
 
-    predictor = Predictor(load_bundle(bundle), confidence, device, passes)
-    questions = Questions(threshold)
-    questions.check(predictor.bundle.manifest)
-    table = read_files(files, request_for(predictor.bundle, dialect))
-    frame = predict_table(predictor, table, last=last, questions=questions)
+    loaded = load_any_bundle(bundle)
+    if isinstance(loaded, WatchBundle):
+        refuse_rul_options(loaded, threshold=threshold, passes=passes)
+        typer.echo(f"{loaded.label} only watches for anomalies, so there is no RUL.", err=True)
+        table = read_files(files, request_for(loaded, dialect))
+        frame = watch_table(Watcher(loaded), table, last=last)
+    else:
+        predictor, questions = Predictor(loaded, confidence, device, passes), Questions(threshold)
+        questions.check(loaded.manifest)
+        table = read_files(files, request_for(loaded, dialect))
+        frame = predict_table(predictor, table, last=last, questions=questions)
     write_results(frame, sys.stdout)
-    refused = frame[frame["rul"].isna()]
+    refused = frame[frame["detail"] != ""]
     for reason, rows in refused.groupby("flags"):
         first = rows.iloc[0]
         typer.echo(

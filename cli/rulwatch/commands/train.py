@@ -1,8 +1,10 @@
 """`rulwatch train` and `rulwatch reproduce`."""
 
+import shlex
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +15,13 @@ from rulwatch.options import DeviceOption, reads_files
 from rulwatch_models.errors import RulwatchError
 
 if TYPE_CHECKING:
+    from rulwatch_models.bundles.bundle import Bundle
+    from rulwatch_models.cycles.channels import Channels
+    from rulwatch_models.cycles.table import Table
     from rulwatch_models.files.request import Dialect
+    from rulwatch_training.data.runs import Run
+    from rulwatch_training.data.sources import Source
+    from rulwatch_training.train import Job
 
 SeedOption = Annotated[
     int, typer.Option(metavar="N", min=0, help="The same seed and data give the same bundle.")
@@ -30,12 +38,11 @@ def _cycles(help: str) -> typer.models.OptionInfo:
 
 @reads_files
 def train(
-    files: Annotated[
-        list[Path], typer.Argument(help="Tables of engines, of which three or more have failed.")
-    ],
+    files: Annotated[list[Path], typer.Argument(help="Tables of engines, failed or not.")],
     output: Annotated[Path, typer.Option(metavar="DIR", help="The new bundle's folder.")],
     recipe: Annotated[
-        str | None, typer.Option(metavar="NAME", help="default, lite, or one of the papers'.")
+        str | None,
+        typer.Option(metavar="NAME", help="default, lite, watch, or one of the papers'."),
     ] = None,
     seed: SeedOption = 0,
     base: Annotated[
@@ -49,28 +56,29 @@ def train(
         typer.Option(metavar="P", help="Score intervals at this. Any from 0.5 to 0.99 is served."),
     ] = 0.9,
     settings: Annotated[
-        str, typer.Option(metavar="NAME,...", help="The columns that are operating settings.")
+        str,
+        typer.Option(metavar="NAME,...", help="The columns that are operating settings, or none."),
     ] = "",
     window: Annotated[int | None, _cycles("Cycles in the rolling window; 30 if not given.")] = None,
     cap: Annotated[int | None, _cycles("The highest RUL told apart; 60% of a life.")] = None,
     threshold: Annotated[int | None, _cycles("Alert below this; 24% of the cap.")] = None,
     critical: Annotated[int | None, _cycles("Escalate below this; a third of that.")] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="X", min=0.1, help="If it only watches: multiplies the limits."),
+    ] = None,
     effort: EffortOption = 1.0,
     device: DeviceOption = "cpu",
     *,
     dialect: "Dialect",
 ) -> None:
-    """Train and calibrate a bundle. If interrupted, the same command carries on."""
-    require("train", "torch", "onnx", "onnxscript")
+    """Train a bundle. With under three failures it only watches, and predicts no RUL."""
     from rulwatch.commands.bundle import show
-    from rulwatch.fates import check_fates, count_fates, explain_fates
-    from rulwatch.inputs import request_for
+    from rulwatch.fates import count_fates
     from rulwatch_models.bundles.bundle import load_bundle
-    from rulwatch_models.files.reading import read_tables
-    from rulwatch_models.files.request import Request
-    from rulwatch_training import train as training
-    from rulwatch_training.data.describe import Shape
-    from rulwatch_training.data.runs import distinct, runs_of
+    from rulwatch_training.data.sources import engines_of
+    from rulwatch_training.data.split import FEWEST_FAILURES
+    from rulwatch_training.watching.train import RECIPE, WatchJob, train_watch
 
     if base and recipe:
         raise RulwatchError("an adapted bundle keeps its recipe: leave out --recipe")
@@ -80,37 +88,114 @@ def train(
     if output.exists() and any(output.iterdir()):
         raise RulwatchError(f"{output} is not empty: choose a new folder, or remove it")
 
-    job = training.Job(
-        name=output.name,
-        recipe=recipe or "default",
-        seed=seed,
-        confidence=confidence,
-        shape=Shape(window or 0, cap or 0, threshold or 0, critical or 0),
-        base=load_bundle(base) if base else None,
-        freeze_means=freeze_means,
-        device=device,
-        effort=effort,
-    )
-    named = [name.strip() for name in settings.split(",") if name.strip()]
-    request = request_for(job.base, dialect) if job.base else Request(dialect, settings=named)
-    tables = read_tables(files, request)
-    for file, table in tables:
-        if job.base:
+    adapted = load_bundle(base) if base else None
+    sources = _read(files, dialect, settings, adapted, assume_running=recipe == RECIPE)
+    runs = engines_of(sources)
+    typer.echo(count_fates(runs), err=True)
+    too_few = sum(run.failed for run in runs) < FEWEST_FAILURES
+    watches = recipe == RECIPE or (too_few and not base)
+    if not (watches or base or settings):
+        _suggest_settings(sources[0][1].channels, runs)
+    del runs  # training makes its own, and they are as large as the tables
+
+    if watches:
+        unused = {"--cap": cap, "--threshold": threshold, "--critical": critical}
+        _say_why_it_watches(too_few, [option for option, given in unused.items() if given])
+        job = WatchJob(output.name, window or 0, tolerance or 1, find_settings=not settings)
+        train_watch(sources, job).save(output)
+    elif tolerance:
+        raise RulwatchError(f"--tolerance is for a bundle that only watches: add --recipe {RECIPE}")
+    else:
+        require("train", "torch", "onnx", "onnxscript")
+        from rulwatch_training.data.describe import Shape
+        from rulwatch_training.train import Job
+
+        predicting = Job(
+            name=output.name,
+            recipe=recipe or "default",
+            seed=seed,
+            confidence=confidence,
+            shape=Shape(window or 0, cap or 0, threshold or 0, critical or 0),
+            base=adapted,
+            freeze_means=freeze_means,
+            device=device,
+            effort=effort,
+        )
+        _train_to_predict(sources, predicting, output)
+    show(str(output))
+
+
+def _read(
+    files: list[Path],
+    dialect: "Dialect",
+    settings: str,
+    base: "Bundle | None",
+    *,
+    assume_running: bool,
+) -> list["Source"]:
+    """Read the tables, and say what each tells of how its engines ended."""
+    from rulwatch.fates import check_fates, explain_fates
+    from rulwatch.inputs import request_for
+    from rulwatch_models.files.reading import read_tables
+    from rulwatch_models.files.request import Request
+
+    named = [name.strip() for name in settings.split(",") if name.strip() and settings != "none"]
+    request = request_for(base, dialect) if base else Request(dialect, settings=named)
+    sources = []
+    for file, table in read_tables(files, request):
+        if base:
             check_fates(file, table)
         if table.unused:
             typer.echo(f"{file}: not read as channels: {', '.join(table.unused)}", err=True)
-        typer.echo(explain_fates(file, table), err=True)
-    runs = distinct([run for _, table in tables for run in runs_of(table)])
-    typer.echo(count_fates(runs), err=True)
-    del runs  # training makes its own, and they are as large as the tables
+        fates = explain_fates(file, table)
+        if not table.statuses and table.truth is None and (assume_running or _end_together(table)):
+            table = replace(table, statuses=dict.fromkeys(table.names, "running"))
+            together = "" if assume_running else ", and all end at the same cycle"
+            fates = (
+                f"{file}: no column marks an engine as failed{together}, so every engine is taken"
+                " to be running. If some did fail, add a status column."
+            )
+        typer.echo(fates, err=True)
+        sources.append((Path(file).name, table))
+    return sources
+
+
+def _end_together(table: "Table") -> bool:
+    """Engines do not all fail at one age. Such a table was cut there, and holds no true RUL."""
+    last = table.last_cycles()
+    return len(last) > 1 and bool((last == last[0]).all())
+
+
+def _suggest_settings(channels: "Channels", runs: list["Run"]) -> None:
+    from rulwatch_training.data.roles import suggest_settings
+
+    if not channels.settings and (found := suggest_settings(channels, runs)):
+        typer.echo(
+            "Some channels seem to be operating settings, but are taken as sensors. If they say how"
+            f" the machine is run, train with --settings {shlex.quote(','.join(found))}.",
+            err=True,
+        )
+
+
+def _say_why_it_watches(too_few: bool, unused: list[str]) -> None:
+    if too_few:
+        typer.echo(
+            "That is too few failures to predict RUL, so this bundle will only watch for"
+            " anomalies. If more have failed, check the status column.",
+            err=True,
+        )
+    if unused:
+        typer.echo(f"Not used, since there is no RUL: {', '.join(unused)}", err=True)
+
+
+def _train_to_predict(sources: list["Source"], job: "Job", output: Path) -> None:
+    from rulwatch_training import train as training
 
     checkpoints = output.with_name(f"{output.name}.checkpoints")
     with _progress_bars() as progress:
-        sources = [(Path(file).name, table) for file, table in tables]
         bundle = training.train(sources, job, checkpoints, progress)
     bundle.save(output)
     shutil.rmtree(checkpoints, ignore_errors=True)
-    show(str(output))
 
 
 def reproduce(

@@ -9,7 +9,8 @@ from rulwatch_models.arrays import Floats
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.samples import Rule
 
-FORMAT = 2
+FORMAT = 2  # of a bundle that predicts RUL
+WATCH_FORMAT = 3  # of one that only watches, which a release that knows up to 2 thus refuses
 
 # Beside the names of a bundle's models, these two name what is made without a network of its own.
 FUSED = "fused"  # all the models together, which is what rulwatch publishes
@@ -168,13 +169,34 @@ class CycleStep(_Record):
     rules: dict[str, Rule] = {}  # by channel; the others take the mean
 
 
-class Manifest(_Record):
-    """Everything in a bundle but its weights and graphs."""
+class _Head(_Record):
+    """What both kinds of manifest begin with. The order of fields goes into a bundle's label."""
 
-    format: int = FORMAT
+    format: int
     name: str
     channels: Channels
     used: Channels
+
+    @property
+    def unused(self) -> tuple[str, ...]:
+        """The channels that a cycle may leave out."""
+        return tuple(name for name in self.channels.names if name not in self.used.names)
+
+    @property
+    def sensor_columns(self) -> list[int]:
+        """Where the used sensors are among all the channels."""
+        return [self.channels.names.index(name) for name in self.used.sensors]
+
+    def _check_scaling(self, scaling: Scaling) -> None:
+        shape = len(scaling.condition_low), len(self.used.sensors)
+        if scaling.mean.shape != shape or not {*self.used.names} <= {*self.channels.names}:
+            raise ValueError("the scaling does not fit the channels")
+
+
+class Manifest(_Head):
+    """Everything in a bundle that predicts RUL, but its weights and graphs."""
+
+    format: int = FORMAT
     window: int = Field(ge=1)
     cap: int = Field(ge=1)
     threshold: float
@@ -196,20 +218,8 @@ class Manifest(_Record):
 
     @model_validator(mode="after")
     def _scaling_fits_the_channels(self) -> Self:
-        shape = len(self.scaling.condition_low), len(self.used.sensors)
-        if self.scaling.mean.shape != shape or not {*self.used.names} <= {*self.channels.names}:
-            raise ValueError("the scaling does not fit the channels")
+        self._check_scaling(self.scaling)
         return self
-
-    @property
-    def unused(self) -> tuple[str, ...]:
-        """The channels that a cycle may leave out."""
-        return tuple(name for name in self.channels.names if name not in self.used.names)
-
-    @property
-    def sensor_columns(self) -> list[int]:
-        """Where the used sensors are among all the channels."""
-        return [self.channels.names.index(name) for name in self.used.sensors]
 
     @property
     def buffer_width(self) -> int:
@@ -217,3 +227,43 @@ class Manifest(_Record):
         if self.inputs.encoder is not None:
             return int(self.inputs.encoder.shape[1])
         return 0 if self.output == "survival" else len(self.used.names)
+
+
+class Normal(_Record):
+    """The region in which some figure of each sensor stays, in sound engines."""
+
+    centre: Array  # (sensors,)
+    spread: Array  # (sensors,) how far each usually is from the centre
+    precision: Array  # (sensors, sensors) scaled so that a Mahalanobis distance of 1 is the limit
+    limits: Array  # (sensors,) how far each may go on its own, which is what bounds a counter
+
+
+class WatchManifest(_Head):
+    """All of a bundle that only watches for anomalies. It has no cap and no threshold of RUL."""
+
+    format: int = WATCH_FORMAT
+    window: int = Field(ge=1)  # an engine's baseline is the mean of its first so many readings
+    oldest: int
+    pace: Pace
+    scaling: Scaling
+    own: Normal  # of an engine's recent readings less its baseline
+    fleet: Normal | None = None  # of its recent readings themselves; too few engines give none
+    tolerance: float = Field(default=1.0, gt=0, allow_inf_nan=False)  # multiplies both limits
+    notes: tuple[str, ...] = ()  # what training found, for the bundle's user
+    sampling: CycleStep | None = None
+    provenance: Provenance
+
+    @model_validator(mode="after")
+    def _limits_fit_the_channels(self) -> Self:
+        self._check_scaling(self.scaling)
+        count = len(self.used.sensors)
+        for normal in filter(None, (self.own, self.fleet)):
+            shapes = normal.centre.shape, normal.spread.shape, normal.limits.shape
+            if {*shapes} != {(count,)} or normal.precision.shape != (count, count):
+                raise ValueError("the limits do not fit the channels")
+            if min(*normal.spread, *normal.limits, *normal.precision.diagonal()) <= 0:
+                raise ValueError("the limits enclose no region")
+        return self
+
+
+AnyManifest = Manifest | WatchManifest

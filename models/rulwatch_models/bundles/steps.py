@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from rulwatch_models.bundles.manifest import Manifest
+from rulwatch_models.bundles.manifest import AnyManifest
 from rulwatch_models.cycles.samples import Rule, Sampling
 from rulwatch_models.errors import DataError
 
 
 def sampling_for(
-    manifest: Manifest, sampling: Sampling | None, columns: Mapping[str, str]
+    manifest: AnyManifest, sampling: Sampling | None, columns: Mapping[str, str]
 ) -> Sampling | None:
     """The user's sampling, with the bundle's rules. Raise DataError if the two disagree."""
     if not (sampling and (trained := manifest.sampling)):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
-from rulwatch_models.bundles.manifest import Manifest, Scaling
+from rulwatch_models.bundles.manifest import AnyManifest, Scaling
 
 _ROWS = 8192  # screened at a time, which bounds memory
 _FAR = 0.1  # of the range seen in training
@@ -56,7 +56,7 @@ def expand(compressed: Floats, median: Floats, knee: Floats) -> Floats:
     return np.where(knee > 0, median + knee * np.sinh(in_knees), compressed)
 
 
-def standardise(manifest: Manifest, readings: Floats) -> Standardised:
+def standardise(manifest: AnyManifest, readings: Floats) -> Standardised:
     """Standardise `readings`, (cycles, channels), which has NaN for what is missing."""
     scaling, names = manifest.scaling, manifest.channels.names
     used = readings[:, [names.index(name) for name in manifest.used.names]]
@@ -85,7 +85,7 @@ def standardise(manifest: Manifest, readings: Floats) -> Standardised:
     )
 
 
-def screen(manifest: Manifest, readings: Floats) -> dict[int, Refusal]:
+def screen(manifest: AnyManifest, readings: Floats) -> dict[int, Refusal]:
     """Find the rows of `readings`, (cycles, channels), that the bundle cannot judge."""
     return {
         start + row: refusal
@@ -94,14 +94,14 @@ def screen(manifest: Manifest, readings: Floats) -> dict[int, Refusal]:
     }
 
 
-def judgeable(manifest: Manifest, readings: Floats) -> Bools:
+def judgeable(manifest: AnyManifest, readings: Floats) -> Bools:
     """Which rows of `readings` pass `screen`, (cycles,)."""
     passed = np.ones(len(readings), bool)
     passed[list(screen(manifest, readings))] = False
     return passed
 
 
-def _screen(manifest: Manifest, readings: Floats) -> dict[int, Refusal]:
+def _screen(manifest: AnyManifest, readings: Floats) -> dict[int, Refusal]:
     cycles = standardise(manifest, readings)
     tolerated = manifest.scaling.spare_sensors
     # One wild sensor is a fault of that sensor. With a second, it is as likely swapped columns.

@@ -42,4 +42,6 @@ def results_frame(
 def write_results(frame: pd.DataFrame, file: TextIO) -> None:
     """Write results as CSV in which engine names stay text."""
     names = frame["engine"].map({name: as_text(name) for name in frame["engine"].unique()})
+    if "sensors" in frame:  # from a bundle that only watches; a user named these too
+        frame = frame.assign(sensors=frame["sensors"].map(as_text))
     frame.assign(engine=names).to_csv(file, index=False, lineterminator="\n")

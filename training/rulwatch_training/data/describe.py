@@ -3,11 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Inputs, Manifest, Pace, Provenance
 from rulwatch_models.cycles import turbofan
 from rulwatch_models.cycles.channels import Channels
@@ -17,16 +16,13 @@ from rulwatch_models.features.state import BASELINE_SHARE
 from rulwatch_models.networks.trunks import Convolutions
 from rulwatch_training.data.limits import with_limits
 from rulwatch_training.data.runs import Run, concatenate
-from rulwatch_training.data.scaling import Recorded, find_conditions, fit_scaling, varying
+from rulwatch_training.data.scaling import fit_scaling
+from rulwatch_training.data.survey import LONGEST_WINDOW, survey, usual_step
 from rulwatch_training.recipes import Recipe
 
-LONGEST_WINDOW = 512
 _CAP_SHARE = 0.6  # of the median life
 _THRESHOLD_SHARE = 0.24  # of the cap: 30 cycles in 125
 _NEIGHBOURHOOD = 0.04  # of the cap, to each side of a cycle
-_FEWEST_CYCLES = 12
-_SMOOTH = 20  # distinct values
-_STAND_IN_DISTANCE = 20  # times the range of the other values
 
 
 @dataclass(frozen=True)
@@ -54,56 +50,26 @@ def describe(
     if not shortest <= window <= LONGEST_WINDOW:
         raise DataError(f"this recipe needs a window of {shortest} to {LONGEST_WINDOW} cycles")
 
-    engines, ages, readings = concatenate(runs)
-    columns = dict(zip(channels.names, readings.T, strict=True))
-    idle = turbofan.IDLE_SENSORS if turbofan.describes(channels) else ()
-    # A channel that is mostly empty would leave few complete cycles to learn the scaling from.
-    present = {key for key, column in columns.items() if np.isnan(column).mean() < 0.5}
-    settings = [key for key in channels.settings if key in present]
-    sensors = [key for key in channels.sensors if key in present and key not in idle]
-    table = readings[:, [channels.names.index(key) for key in settings + sensors]]
-    set_to, sensed = np.split(table, [len(settings)], axis=1)
-    absent = np.isnan(sensed)
-    # Among very many sensors some are always missing, and typical readings stand in for those.
-    patchy = absent.any(axis=1).mean() > 0.5
-    if patchy:
-        sensed = np.where(absent, np.nanmedian(sensed, axis=0), sensed)
-    complete = _sound(np.hstack([set_to, sensed]))
-    if complete.sum() < _FEWEST_CYCLES:
-        raise DataError(
-            f"fewer than {_FEWEST_CYCLES} cycles have every reading: add engines, or drop columns"
-        )
-    conditions = find_conditions(set_to[complete], sensed[complete])
-    for rows in (np.flatnonzero(complete)[rows] for rows in conditions if patchy):
-        sensed[rows] = np.where(absent[rows], np.median(sensed[rows], axis=0), sensed[rows])
-    useful = varying(sensed[complete], conditions)
-    if not useful.any():
-        raise DataError("no sensor varies within an operating condition: check --settings")
-
+    engines, ages, _ = concatenate(runs)
+    found = survey(channels, runs)
     cap = shape.cap or _usual_cap(channels, runs, recipe)
     threshold, critical = _thresholds(shape, max(round(_THRESHOLD_SHARE * cap), 1), cap)
-    pace = _pace(_usual_step(engines, ages), window, cap)
-    to_failure = np.concatenate([run.rul + (0 if run.failed else np.inf) for run in runs])
-    recorded = Recorded(
-        settings=set_to[complete],
-        sensors=sensed[complete][:, useful],
-        engines=engines[complete],
-        cycles_to_failure=to_failure[complete],
-        neighbourhood=max(1, round(_NEIGHBOURHOOD * cap / pace.step)),
-        often_missing=int(np.quantile(absent[:, useful].sum(axis=1), 0.998)),
+    pace = _pace(usual_step(engines, ages), window, cap)
+    recorded = replace(
+        found.recorded, neighbourhood=max(1, round(_NEIGHBOURHOOD * cap / pace.step))
     )
     ours = recipe.committee is not None
     manifest = Manifest(
         name=name,
         channels=channels,
-        used=Channels(tuple(settings), tuple(np.array(sensors)[useful].tolist())),
+        used=found.used,
         window=window,
         cap=cap,
         threshold=threshold,
         critical=critical,
         oldest=int(ages.max()),
         pace=pace,
-        scaling=fit_scaling(recorded, conditions, cap, robust=ours),
+        scaling=fit_scaling(recorded, found.conditions, cap, robust=ours),
         inputs=Inputs(summary=recipe.summary),
         output="survival" if ours else "mean",
         # The papers' networks predict no noise, and their passes spread far less than they err.
@@ -111,14 +77,6 @@ def describe(
         provenance=provenance,
     )
     return with_limits(manifest, runs) if ours else manifest
-
-
-def _usual_step(engines: Ints, ages: Ints) -> int:
-    """By how much the cycle number usually rises from one row of an engine to its next."""
-    steps = np.diff(ages)[np.diff(engines) == 0]
-    if not len(steps):
-        raise DataError("every engine has only one row: give each one's cycles over time")
-    return int(np.median(steps))
 
 
 def _pace(step: int, window: int, cap: int) -> Pace:
@@ -134,7 +92,7 @@ def inherit(
     if shape.window not in (0, base.window) or shape.cap not in (0, base.cap):
         raise DataError("an adapted bundle keeps its window and cap: train afresh to change them")
     engines, ages, readings = concatenate(runs)
-    step = _usual_step(engines, ages)
+    step = usual_step(engines, ages)
     if step != base.pace.step:
         raise DataError(
             f"these cycle numbers rise by {step} from row to row, and those of {base.name} by"
@@ -157,33 +115,6 @@ def inherit(
         "provenance": provenance,
     }
     return base.model_copy(update=changes)
-
-
-def _sound(readings: Floats) -> Bools:
-    """The cycles that have every reading, and no stand-in such as 9999 to distort the scaling."""
-    sound: Bools = np.isfinite(readings).sum(axis=1) == readings.shape[1]
-    for column in readings.T:
-        sound &= ~_stands_in(column)
-    if not sound.any():
-        return sound
-    low, median, high = np.quantile(readings[sound], [0.005, 0.5, 0.995], axis=0)
-    quartiles = np.quantile(readings[sound], [0.25, 0.75], axis=0)
-    # In a channel that spans orders of magnitude anyway, no value stands out as false.
-    spans_orders = np.maximum(high - median, median - low) >= 10 * np.diff(quartiles, axis=0)[0]
-    room = np.where(spans_orders, np.inf, 10 * (high - low))
-    sound &= ((low - room <= readings) & (readings <= high + room)).all(axis=1)
-    return sound
-
-
-def _stands_in(column: Floats) -> Bools:
-    """Where a smoothly varying channel has one extreme value, far from all of its others."""
-    values = np.unique(column[np.isfinite(column)])
-    if len(values) < _SMOOTH:
-        return np.zeros(len(column), bool)
-    low, high = values[1], values[-2]
-    room = _STAND_IN_DISTANCE * (high - low)
-    far: Bools = (column < low - room) | (column > high + room)
-    return far
 
 
 def _usual_cap(channels: Channels, runs: Sequence[Run], recipe: Recipe) -> int:

@@ -82,6 +82,7 @@ def fit_scaling(recorded: Recorded, conditions: list[Ints], cap: int, *, robust:
         std[condition] = sensors.std(axis=0) * (np.ptp(sensors, axis=0) > 0)
         standard[rows] = sensors - mean[condition]
     std = np.where(std > 0, std, std.max(axis=0))  # for a sensor that is at rest in some condition
+    std = np.where(std > 0, std, 1)  # for one that never moved at all
     for condition, rows in enumerate(conditions):
         standard[rows] /= std[condition]
 

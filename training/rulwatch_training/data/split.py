@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rulwatch_models.arrays import Ints
 from rulwatch_models.errors import DataError
 from rulwatch_training.data.runs import Run
-from rulwatch_training.recipes import Recipe
+
+if TYPE_CHECKING:  # recipes need the `train` extra, and a bundle that only watches does not
+    from rulwatch_training.recipes import Recipe
 
 FOLDS = 5
 FEWEST_FAILURES = 3
@@ -42,7 +45,7 @@ class Split:
     calibration: list[Run]
 
 
-def split_engines(runs: Sequence[Run], recipe: Recipe, seed: int) -> Split:
+def split_engines(runs: Sequence[Run], recipe: "Recipe", seed: int) -> Split:
     """Set some engines aside. Failures and survivors are each shared out in the same proportion."""
     if recipe.shuffle:
         runs = [runs[index] for index in np.random.default_rng(seed).permutation(len(runs))]

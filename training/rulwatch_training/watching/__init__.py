@@ -1,0 +1,1 @@
+"""Trains a bundle that only watches, from a history with too few failures. It needs no torch."""
