@@ -1,7 +1,7 @@
 """How well a bundle that has seen no failure warns of failures, and how quiet it is without wear.
 
 python -m benchmarks.watching TRAIN [TEST] [--engines 40] [--cycles 70]
-python -m benchmarks.watching --sound
+python -m benchmarks.watching --sound [NOISE...]
 
 The first form trains on the first cycles of the first engines of TRAIN, with every channel renamed
 and none named as a setting. It scores TEST or, without one, the other engines of TRAIN. The second
@@ -106,16 +106,17 @@ def on_files(train: Path, test: Path | None, engines: int, cycles: int) -> None:
     print(f"  {LEAD} or more cycles ahead: {sum((each.notice or 0) >= LEAD for each in outcomes)}")
     print(f"  notice: least {result.shortest_notice}, median {result.median_notice}")
     print(f"Alerted within their first {YOUNG} cycles: {young} of {len(others)}")
-    print(f"Survivors alerted: {result.false_alarms} of {len(others) - failures}", end=", ")
-    print(f"with {result.false_alarms_per_10000_cycles} alerts in 10,000 cycles")
+    if survivors := len(others) - failures:
+        print(f"Survivors alerted: {result.false_alarms} of {survivors}", end=", ")
+        print(f"with {result.false_alarms_per_10000_cycles} alerts in 10,000 cycles")
     print(f"Cycles refused: {sum(each.refused for each in outcomes)}")
 
 
-def on_sound_fleets(cycles: int, seed: int) -> None:
+def on_sound_fleets(noises: Sequence[str], cycles: int, seed: int) -> None:
     """Each figure is of five trainings, each tried on 40 new engines of 1,000 cycles."""
     rng = np.random.default_rng(seed)
     print("False alarms in 10,000 cycles, by (engines trained on, sensors):", *FLEETS)
-    for noise in NOISES:
+    for noise in noises:
         rates = []
         for engines, sensors in FLEETS:
             outcomes = []
@@ -132,13 +133,13 @@ def main() -> None:
     )
     parser.add_argument("train", type=Path, nargs="?")
     parser.add_argument("test", type=Path, nargs="?")
-    parser.add_argument("--sound", action="store_true")
+    parser.add_argument("--sound", nargs="*", metavar="NOISE", help=", ".join(NOISES))
     parser.add_argument("--engines", type=int, default=40)
     parser.add_argument("--cycles", type=int, default=70)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    if options.sound:
-        on_sound_fleets(options.cycles, options.seed)
+    if options.sound is not None:
+        on_sound_fleets(options.sound or [*NOISES], options.cycles, options.seed)
     elif options.train:
         on_files(options.train, options.test, options.engines, options.cycles)
     else:
