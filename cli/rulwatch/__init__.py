@@ -7,6 +7,7 @@ from rulwatch_models.errors import BundleError, DataError, RulwatchError
 
 if TYPE_CHECKING:
     from rulwatch.api import Engine, Interval, Model, Prediction, load
+    from rulwatch.watching import Observation, WatchedEngine, WatchModel, load_watcher
 
 __all__ = [
     "BundleError",
@@ -14,9 +15,13 @@ __all__ = [
     "Engine",
     "Interval",
     "Model",
+    "Observation",
     "Prediction",
     "RulwatchError",
+    "WatchModel",
+    "WatchedEngine",
     "load",
+    "load_watcher",
 ]
 
 
@@ -24,4 +29,5 @@ def __getattr__(name: str) -> object:
     # The command lives in this package too, and must start without the numerical libraries.
     if name not in __all__:
         raise AttributeError(f"module 'rulwatch' has no attribute {name!r}")
-    return getattr(import_module("rulwatch.api"), name)
+    api = import_module("rulwatch.api")
+    return getattr(api if hasattr(api, name) else import_module("rulwatch.watching"), name)

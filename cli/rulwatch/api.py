@@ -5,19 +5,12 @@ from dataclasses import InitVar, dataclass
 from os import PathLike
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 
+from rulwatch.feeding import Feed, read_frame
 from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.bundles.manifest import Manifest
-from rulwatch_models.bundles.steps import sampling_for
-from rulwatch_models.cycles.admission import LifeSoFar, admit
-from rulwatch_models.cycles.readings import NamedReadings
-from rulwatch_models.errors import DataError
 from rulwatch_models.features.state import NEW_STATE
-from rulwatch_models.files.parts import MAX_CYCLE
-from rulwatch_models.files.reading import table_from_frame
-from rulwatch_models.files.request import sampling_of
 from rulwatch_models.inference.batch import predict_table
 from rulwatch_models.inference.predictor import Predictions, Predictor
 from rulwatch_models.inference.questions import Questions, quantile, risk_within
@@ -103,15 +96,7 @@ class Model:
         table, the result has a row for each cycle and an index of its own.
         """
         manifest = self._predictor.bundle.manifest
-        table = table_from_frame(
-            frame,
-            channels=manifest.channels,
-            required=manifest.used,
-            columns=columns,
-            sampling=sampling_for(
-                manifest, sampling_of(cycle_from, cycle_step, cycle_rules), columns or {}
-            ),
-        )
+        table = read_frame(manifest, frame, columns, cycle_from, cycle_step, cycle_rules)
         questions = Questions(self._threshold, tuple(quantiles), tuple(within))
         result = predict_table(self._predictor, table, last=last, questions=questions)
         return result if table.folded else result.set_axis(frame.index[result.index])
@@ -126,9 +111,7 @@ class Engine:
 
     def __init__(self, predictor: Predictor, columns: Mapping[str, str], threshold: float) -> None:
         self._predictor, self._threshold = predictor, threshold
-        self._named = NamedReadings(predictor.bundle.manifest.channels, columns)
-        self._state, self._known = NEW_STATE, range(0)
-        self._wild: dict[int, np.ndarray] = {}  # cycles after a jump, until others confirm it
+        self._state, self._feed = NEW_STATE, Feed(predictor.bundle.manifest, columns)
 
     def feed(self, cycle: int, values: Mapping[str, float | None]) -> Prediction:
         """Predict from the engine's next cycle, whose readings are given by name.
@@ -136,26 +119,9 @@ class Engine:
         A cycle that cannot be used raises `DataError`, and the engine carries on without it.
         """
         manifest = self._predictor.bundle.manifest
-        if not self._known.stop <= cycle <= MAX_CYCLE or cycle != int(cycle):
-            raise DataError(
-                f"cycle {cycle} must be a whole number from {self._known.stop} up to {MAX_CYCLE:,}"
-            )
-        readings = np.array(self._named.row(self._named.by_channel(values)), np.float64)
-        for refusal in self._predictor.screen(readings[None]).values():
-            raise DataError(f"cycle {cycle}: {refusal.detail}")
-
-        life = LifeSoFar(self._known, wild=list(self._wild))
-        admission = admit([int(cycle)], [readings.tobytes()], life, manifest)
-        waiting = self._wild | {int(cycle): readings}
-        if admission.wild:
-            self._wild = waiting
-            raise DataError(f"cycle {cycle} is far from the others; it waits for more like it")
-        ages = np.array(sorted(age for age in waiting if self._known.stop <= age <= cycle))
         made, (self._state,) = self._predictor.advance(
-            [self._state], np.zeros_like(ages), ages, np.array([waiting[age] for age in ages])
+            [self._state], *self._feed.take(cycle, values)
         )
-        self._known = range(admission.believed.start, int(cycle) + 1)
-        self._wild = {age: held for age, held in waiting.items() if age > cycle}
         return Prediction(
             rul=float(made.rul[-1]),
             lower=float(made.lower[-1]),

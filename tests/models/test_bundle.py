@@ -37,7 +37,7 @@ def test_a_changed_manifest_changes_the_label(lite, folder):
             "not a rulwatch bundle",
         ),
         (lambda f: (f / "manifest.json").unlink(), "not a bundle.*default, lite"),
-        (lambda f: edit(f, format=3), "format 3.*upgrade"),
+        (lambda f: edit(f, format=4), "format 4.*upgrade"),
         (lambda f: edit(f, cap="many"), "damaged.*cap"),
         (lambda f: edit(f, calibration=None), "damaged.*calibration"),
         (lambda f: edit(f, used={"settings": [], "sensors": ["T24"]}), "damaged.*scaling"),

@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
-from rulwatch_models.bundles.manifest import Manifest
+from rulwatch_models.bundles.manifest import AnyManifest, Manifest, Scaling
 from rulwatch_models.features.screening import Standardised
 from rulwatch_models.features.state import FASTEST, States
 
@@ -29,9 +29,7 @@ def find_faults(
 ) -> tuple[Bools, Bools]:
     """The stuck sensors and the outliers among each engine's next cycle: (engines, sensors)."""
     scaling = manifest.scaling
-    states["repeats"] = (states["repeats"] + 1) * (cycles.raw == states["raw"])
-    states["raw"] = cycles.raw
-    stuck = states["repeats"] >= scaling.stuck_after
+    stuck = find_stuck(scaling, states, cycles)
 
     # A jump is doubted only once, and only if it is alone. One that lasts, or that other sensors
     # share, may be real damage, and must reach the averages.
@@ -42,6 +40,20 @@ def find_faults(
     doubted = jumped & (follows_on & (jumped.sum(axis=1) == 1))[:, None] & ~states["jumped"]
     states["jumped"] = jumped
     return stuck, (cycles.wild | doubted) & ~stuck
+
+
+def find_stuck(scaling: Scaling, states: States, cycles: Standardised) -> Bools:
+    """Count each sensor's repeats, and say which have gone on too long: (engines, sensors)."""
+    states["repeats"] = (states["repeats"] + 1) * (cycles.raw == states["raw"])
+    states["raw"] = cycles.raw
+    stuck: Bools = states["repeats"] >= scaling.stuck_after
+    return stuck
+
+
+def name_faults(sensors: tuple[str, ...], faults: Ints) -> dict[str, str]:
+    """The sensors that have stayed `missing`, `wild`, `stuck` or `shifted`, by name."""
+    each = zip(sensors, faults.tolist(), strict=True)
+    return {sensor: SensorFault(fault).name.lower() for sensor, fault in each if fault}
 
 
 def note_lasting_faults(states: States, stuck: Bools, wild: Bools, missing: Bools) -> None:
@@ -71,7 +83,9 @@ def fill_in(precision: Floats, values: Floats, unknown: Bools) -> Floats:
     return filled
 
 
-def fill_in_cycles(manifest: Manifest, sensors: Floats, faulty: Bools, condition: Ints) -> Floats:
+def fill_in_cycles(
+    manifest: AnyManifest, sensors: Floats, faulty: Bools, condition: Ints
+) -> Floats:
     """`fill_in` for one cycle of each engine, (engines, sensors), in its operating `condition`."""
     if not (rows := faulty.any(axis=1)).any():
         return sensors

@@ -5,6 +5,7 @@ age, and nothing can depend on a later cycle. `tracker` updates states, and `sum
 """
 
 from enum import IntFlag, auto
+from functools import cache
 from typing import NewType
 
 import numpy as np
@@ -42,6 +43,11 @@ class Flag(IntFlag):
     BEYOND_TRAINING = auto()
     SHIFTED_SENSOR = auto()
     RECOVERED = auto()
+
+
+@cache
+def flag_names(bits: int) -> tuple[str, ...]:
+    return tuple(name.lower() for name, flag in Flag.__members__.items() if bits & flag)
 
 
 def spans(manifest: Manifest) -> Floats:

@@ -1,13 +1,11 @@
 """Takes engines' states through their cycles. Many engines take each step together."""
 
-from collections.abc import Iterator, Sequence
-
 import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest
 from rulwatch_models.features.recovery import has_recovered, note_pauses
-from rulwatch_models.features.screening import Standardised, standardise
+from rulwatch_models.features.screening import Standardised
 from rulwatch_models.features.sensor_faults import (
     SensorFault,
     fill_in_cycles,
@@ -22,14 +20,13 @@ from rulwatch_models.features.state import (
     LATEST_SHARE,
     ROUGHNESS_SPAN,
     Flag,
-    State,
     States,
     record_type,
     spans,
 )
+from rulwatch_models.features.stepping import Stepper
 from rulwatch_models.features.summary import summarise
 
-_CHUNK = 2048  # states handed out at a time: this bounds memory on large inputs
 # What an engine forgets when it has recovered.
 _WEAR_SO_FAR = (
     *("seen", "gap_age", "longest_gap", "sums", "weights", "roughness"),
@@ -37,56 +34,13 @@ _WEAR_SO_FAR = (
 )
 
 
-class StateTracker:
+class StateTracker(Stepper[Manifest]):
     """The one path from readings to states, for training and for every way of predicting."""
 
     def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest
-        self._record = record_type(manifest)
+        super().__init__(manifest, record_type(manifest))
         self._decay = np.concatenate([[1, 1], 1 - 2 / (spans(manifest) + 1)])
         self._latest_decay = 1 - 2 / (max(LATEST_SHARE * manifest.cap, 1) + 1)
-
-    def unpack(self, states: Sequence[State]) -> States:
-        """Copy states into records that `follow` may change."""
-        blank = bytes(self._record.itemsize)
-        return np.frombuffer(bytearray().join(state or blank for state in states), self._record)
-
-    def pack(self, states: States) -> list[State]:
-        """The inverse of `unpack`."""
-        return list(self._opaque(states).tolist())
-
-    def follow(
-        self, states: States, engines: Ints, ages: Ints, readings: Floats, wanted: Bools
-    ) -> Iterator[tuple[Ints, States]]:
-        """Advance `states` in place, yielding the `wanted` rows and the state after each.
-
-        `engines`, `ages` and `wanted` are (rows,), and `readings` is (rows, channels). Each
-        engine's rows are in order of age, and have passed screening.
-        """
-        turn = _turns(engines)
-        order = np.argsort(turn, kind="stable")
-        opaque = self._opaque(states)
-        # Wanted rows may be few and far between, and the networks like them in bulk.
-        gathered: list[tuple[Ints, States]] = []
-        for start in range(0, len(order), _CHUNK):
-            rows = order[start : start + _CHUNK]
-            cycles = standardise(self._manifest, readings[rows])
-            after = np.empty(len(rows), opaque.dtype)
-            edges = [0, *np.flatnonzero(np.diff(turn[rows])) + 1, len(rows)]
-            for step in map(slice, edges, edges[1:]):
-                after[step] = opaque[engines[rows[step]]]
-                self._step(after[step].view(self._record), ages[rows[step]], cycles[step])
-                opaque[engines[rows[step]]] = after[step]
-            gathered.append((rows[wanted[rows]], after[wanted[rows]]))
-            count = sum(len(kept) for kept, _ in gathered)
-            if count >= _CHUNK or (count and start + _CHUNK >= len(order)):
-                rows, after = map(np.concatenate, zip(*gathered, strict=True))
-                yield rows, after.view(self._record)
-                gathered = []
-
-    def _opaque(self, states: States) -> States:
-        # NumPy copies plain bytes many times faster than it copies records field by field.
-        return states.view(f"V{self._record.itemsize}")
 
     def _step(self, states: States, ages: Ints, cycles: Standardised) -> None:
         """Take one cycle into each of `states`."""
@@ -180,11 +134,3 @@ class StateTracker:
         window[:, -1] = row
         if (new := states["seen"] == 1).any():
             window[new] = row[new, None]
-
-
-def _turns(engines: Ints) -> Ints:
-    """Number each engine's rows 0, 1, 2 and so on."""
-    order = np.argsort(engines, kind="stable")
-    turns = np.empty(len(engines), np.int64)
-    turns[order] = np.arange(len(engines)) - np.searchsorted(engines[order], engines[order])
-    return turns

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from rulwatch_models.bundles.manifest import FUSED
 from rulwatch_models.errors import BundleError, RulwatchError
 from rulwatch_models.features import summary
 from rulwatch_models.features.screening import Refusal, screen
-from rulwatch_models.features.sensor_faults import SensorFault
-from rulwatch_models.features.state import Flag, State, States, record_type
+from rulwatch_models.features.sensor_faults import name_faults
+from rulwatch_models.features.state import State, States, flag_names, record_type
 from rulwatch_models.features.tracker import StateTracker
 from rulwatch_models.inference.calibrated import from_sensors, published
 from rulwatch_models.inference.devices import start_on
@@ -52,8 +52,7 @@ class Predictions:
 
     def faulty_sensors(self, row: int) -> dict[str, str]:
         """The sensors that have stayed `missing`, `wild`, `stuck` or `shifted`, by name."""
-        each = zip(self.sensors, self.faults[row].tolist(), strict=True)
-        return {sensor: SensorFault(fault).name.lower() for sensor, fault in each if fault}
+        return name_faults(self.sensors, self.faults[row])
 
     def evidence(self, row: int, count: int = 3) -> list[tuple[str, float]]:
         """The sensors that have drifted most, with their drift."""
@@ -130,7 +129,7 @@ class Predictor:
             lower=lower,
             upper=upper,
             capped=upper >= manifest.cap,
-            flags=[_flag_names(bits) for bits in flags.tolist()],
+            flags=[flag_names(bits) for bits in flags.tolist()],
             models=models,
             drift=drift,
             faults=faults,
@@ -172,8 +171,3 @@ class Predictor:
         if not np.allclose(found, expected, atol=1e-3):
             raise RuntimeError("its answers differ from the CPU's")
         return MonteCarlo(manifest, weights, on_gpu, passes)
-
-
-@cache
-def _flag_names(bits: int) -> tuple[str, ...]:
-    return tuple(name.lower() for name, flag in Flag.__members__.items() if bits & flag)

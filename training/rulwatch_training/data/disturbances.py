@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
 
-from rulwatch_models.bundles.manifest import Manifest
+from rulwatch_models.bundles.manifest import AnyManifest, Manifest
 from rulwatch_models.cycles import faults
 from rulwatch_models.features.screening import standardise
 from rulwatch_models.features.state import BASELINE_SHARE
@@ -117,7 +117,7 @@ def damage(run: Run, manifest: Manifest, rng: Generator) -> Run:
     return run
 
 
-def disturb_all(manifest: Manifest, runs: Sequence[Run], name: str) -> list[Run]:
+def disturb_all(manifest: AnyManifest, runs: Sequence[Run], name: str) -> list[Run]:
     """Every run with the named disturbance, the same each time."""
     rng = np.random.default_rng(0)
     if name == "overhaul":

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
-from rulwatch_models.bundles.manifest import Manifest
+from rulwatch_models.bundles.manifest import AnyManifest
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import DataError
@@ -33,7 +33,7 @@ class Run:
         """The same run with only some of its cycles."""
         return replace(self, ages=self.ages[cycles], readings=self.readings[cycles])
 
-    def fingerprint(self, manifest: Manifest) -> str:
+    def fingerprint(self, manifest: AnyManifest) -> str:
         """Recognises the engine in another file, under another name or with fewer columns.
 
         Counters that all start at zero tell no engine from another. One that has nothing better is

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rulwatch_models import metrics
-from rulwatch_models.bundles.manifest import AGE_ONLY, FUSED, Manifest
+from rulwatch_models.bundles.manifest import AGE_ONLY, FUSED, AnyManifest, Manifest
 from rulwatch_models.cycles import turbofan
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.results import BOUNDS
@@ -79,7 +79,7 @@ def outcomes(
     return frame[begun].reset_index(drop=True)
 
 
-def count_seen(manifest: Manifest, runs: Sequence[Run]) -> int:
+def count_seen(manifest: AnyManifest, runs: Sequence[Run]) -> int:
     """How many of the engines the bundle was fitted or calibrated on."""
     seen = {*manifest.provenance.fitted_on, *manifest.provenance.calibrated_on}
     return sum(run.fingerprint(manifest) in seen for run in runs)

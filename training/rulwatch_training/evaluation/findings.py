@@ -41,13 +41,18 @@ def opening_notes(result: Evaluation | Backtest, origin: Origin) -> list[str]:
     notes = [
         f"Made on {origin.date} from {', '.join(origin.files)}, at a confidence of"
         f" {100 * result.confidence:g}% and a threshold of {result.threshold:g} cycles.",
-        *origin.fates,
     ]
+    return notes + notes_on_engines(origin, result.seen_in_training, result.refused)
+
+
+def notes_on_engines(origin: Origin, seen_in_training: int, refused: int) -> list[str]:
+    """How the engines ended, whether the bundle knew them, and how many cycles it refused."""
+    notes = [*origin.fates]
     if origin.disturb:
         notes.append(f"Every history was first damaged, by --disturb {origin.disturb}.")
-    if result.seen_in_training:
+    if seen_in_training:
         notes.append(
-            f"The bundle was trained on {result.seen_in_training:,} of these engines, so new ones"
+            f"The bundle was trained on {seen_in_training:,} of these engines, so new ones"
             " will do worse than this."
         )
     else:
@@ -55,9 +60,9 @@ def opening_notes(result: Evaluation | Backtest, origin: Origin) -> list[str]:
             "The bundle recognises none of these engines from its fitting or calibration. They are"
             " held out only if you chose nothing by them, such as options or a threshold."
         )
-    if result.refused:
+    if refused:
         notes.append(
-            f"{result.refused:,} cycles got no prediction and are left out; rulwatch predict gives"
+            f"{refused:,} cycles got no prediction and are left out; rulwatch predict gives"
             " the reasons."
         )
     return notes
