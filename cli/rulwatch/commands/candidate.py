@@ -11,9 +11,9 @@ from rulwatch.commands.bundle import show
 from rulwatch.commands.printing import print_json, print_preview, print_table
 from rulwatch.commands.run import ConfigOption, StateOption
 from rulwatch.commands.train import EffortOption, SeedOption, _progress_bars
-from rulwatch.extras import require
 from rulwatch.options import JsonOption
 from rulwatch_models.errors import RulwatchError
+from rulwatch_models.extras import require
 
 if TYPE_CHECKING:
     from rulwatch.candidates import Report

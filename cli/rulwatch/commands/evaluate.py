@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rulwatch.commands.bundle import refuse_rul_options
-from rulwatch.extras import require
 from rulwatch.options import (
     BundleOption,
     ConfidenceOption,
@@ -20,6 +19,7 @@ from rulwatch.options import (
     reads_files,
 )
 from rulwatch_models.errors import RulwatchError
+from rulwatch_models.extras import require
 
 if TYPE_CHECKING:
     from rulwatch_models.bundles.bundle import AnyBundle, WatchBundle

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rulwatch.extras import require
 from rulwatch.options import DeviceOption, reads_files
 from rulwatch_models.errors import RulwatchError
+from rulwatch_models.extras import require
 
 if TYPE_CHECKING:
     from rulwatch_models.bundles.bundle import Bundle

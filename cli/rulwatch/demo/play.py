@@ -16,12 +16,12 @@ from pydantic import AnyUrl
 from rich.console import Console
 
 from rulwatch.demo.view import watch
-from rulwatch.extras import require
 from rulwatch_daemon.settings import Settings
 from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.cycles import turbofan
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import RulwatchError
+from rulwatch_models.extras import require
 from rulwatch_models.files.reading import read_table
 from rulwatch_replay.ledger import Ledger
 from rulwatch_replay.mosquitto import HOST, Mosquitto, find_mosquitto, free_port, wait_for_port

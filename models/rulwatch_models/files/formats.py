@@ -17,6 +17,7 @@ import pandas as pd
 from python_calamine import CalamineError
 
 from rulwatch_models.errors import DataError
+from rulwatch_models.extras import require
 from rulwatch_models.files import sheet, workbooks
 from rulwatch_models.files.rows import HeaderScore
 from rulwatch_models.files.sheet import MAX_BYTES, Block, Column, Sheet, cell_text, check_size
@@ -148,7 +149,8 @@ def _parquet_sheet(path: Path) -> Sheet:
 
 
 def _parquet_blocks(path: Path) -> Iterator[Block]:
-    import pyarrow.parquet  # large, and only Parquet needs it
+    require("parquet", "pyarrow")  # it would be over a third of the whole installation
+    import pyarrow.parquet
 
     name, done = str(path), 0
     try:
