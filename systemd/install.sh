@@ -8,7 +8,7 @@ usage="usage: install.sh [--gpu] [--python PROGRAM] [--root DIR] [--files-only]
   --gpu             add torch, and the drop-in that lets the service see an NVIDIA GPU
   --python PROGRAM  the Python, 3.11 or later, to run on (default: python3)
   --root DIR        install under DIR instead of /, and leave systemd alone
-  --files-only      the unit, user and configuration, but not the program in /opt/rulwatch"
+  --files-only      the units, user and configuration, but not the program in /opt/rulwatch"
 
 fail() {
     echo "install.sh: $1" >&2
@@ -36,6 +36,14 @@ install_program() {
 install_files() {
     units=$root/etc/systemd/system
     install -D -m 644 "$here/rulwatch.service" "$units/rulwatch.service"
+    install -m 644 "$here/rulwatch-backup.service" "$units/"
+    # The timer is enabled only when it is new, so that an upgrade leaves a disabled one so.
+    timer=rulwatch-backup.timer
+    if [ ! -e "$units/$timer" ]; then
+        mkdir -p "$units/rulwatch.service.wants"
+        ln -sf "../$timer" "$units/rulwatch.service.wants/$timer"
+    fi
+    install -m 644 "$here/$timer" "$units/"
     [ -z "$extras" ] || install -D -m 644 "$here/gpu.conf" "$units/rulwatch.service.d/gpu.conf"
     install -D -m 644 "$here/rulwatch.sysusers" "$root/etc/sysusers.d/rulwatch.conf"
     systemd-sysusers --root="$root/" rulwatch.conf

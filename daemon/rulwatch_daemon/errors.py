@@ -13,6 +13,22 @@ class StoreError(RulwatchError):
     """The store is missing, in use, damaged, too new or cannot be written."""
 
 
+class DamageError(StoreError):
+    """Part of the store cannot be read, and waiting will not help."""
+
+
+class InUseError(StoreError):
+    """Another process is the store's writer."""
+
+
+class TooNewError(StoreError):
+    """A later release has written the store."""
+
+
+class MovedError(StoreError):
+    """Something else has deleted, replaced or overwritten the files of an open store."""
+
+
 class BrokerError(RulwatchError):
     """The broker cannot be reached, or turns us away."""
 

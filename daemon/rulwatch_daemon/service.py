@@ -8,19 +8,23 @@ import gc
 import signal
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 
 import structlog
 
-from rulwatch_daemon import metrics, systemd
+from rulwatch_daemon import health, metrics, systemd
 from rulwatch_daemon.core.monitor import DAY, Monitor
 from rulwatch_daemon.core.policy import Policy
-from rulwatch_daemon.errors import BrokerError, SettingsError, StoreError
+from rulwatch_daemon.errors import BrokerError, MovedError, SettingsError, StoreError
 from rulwatch_daemon.logs import configure_logs
 from rulwatch_daemon.mqtt.connection import STOP_TIMEOUT, Backoff, Connection
 from rulwatch_daemon.mqtt.link import Delivery
 from rulwatch_daemon.mqtt.receiver import Receiver
+from rulwatch_daemon.safekeeping import Safekeeping
 from rulwatch_daemon.settings import RELOADABLE, Settings
-from rulwatch_daemon.store import Store, open_store
+from rulwatch_daemon.store import Writer, open_store
+from rulwatch_daemon.store.damage import UNREADABLE
 from rulwatch_daemon.store.outbox import count_unsent
 from rulwatch_daemon.web.process import web_page
 
@@ -32,6 +36,8 @@ MAX_TRANSACTION = 1.0  # then it takes no more, so that the watchdog and the bro
 MAX_BATCH_DELAY = 0.25  # how long a batch waits for the last one's predictions to be sent
 BACKLOG_TIME = 5.0  # after connecting, for samples that the broker kept, before any step is due
 
+CHECKING = "the store may be damaged; the daemon is checking it, and will go on by itself"
+
 log = structlog.get_logger()
 
 
@@ -42,7 +48,7 @@ def serve(load_settings: Callable[[], Settings]) -> None:
     configure_logs(settings.log_format)
     policy = Policy.load(settings)
     with open_store(settings.state) as store, web_page(settings):
-        policy.check_intended(store)
+        store.repairing(partial(policy.check_intended, store))
         log.info(
             "started",
             bundle=policy.label,
@@ -54,7 +60,7 @@ def serve(load_settings: Callable[[], Settings]) -> None:
         gc.set_threshold(50_000)
         # Ready does not wait for the broker, which may well start after us.
         systemd.notify("READY=1")
-        service = Service(store, policy)
+        service = store.repairing(partial(Service, store, policy))
         while not signals.stop:
             if signals.reload:
                 signals.reload = False
@@ -83,14 +89,16 @@ class Signals:
 class Service:
     """Joins a monitor to the broker, and keeps it going through losses of broker or store."""
 
-    def __init__(self, store: Store, policy: Policy) -> None:
+    def __init__(self, store: Writer, policy: Policy) -> None:
         self._store, self._topics = store, policy.settings.topics
         self._receiver = Receiver(store, policy)
+        self._safekeeping = Safekeeping(store, policy.settings)
         self._connection: Connection | None = None
         self._backoff = Backoff()
         self._batch: list[Delivery] = []  # read, and not yet committed
         self._batch_since = 0.0
-        self._store_failed = False
+        self._failure: Exception | None = None  # while the store cannot be used
+        self._next_recovery = 0.0
         self._online_seconds = float(store.recall("online_seconds") or 0)
         self._last_turn = time.monotonic()
         self._next_heartbeat = self._next_housekeeping = self._next_closing = 0.0
@@ -104,15 +112,22 @@ class Service:
         """Do one short step of whatever is due."""
         try:
             self._keep_time()
-            if self._store_failed:
-                self._recover()
+            if self._failure:
+                self._recover(self._failure)
+            elif self._safekeeping.update_alerts(self._monitor, self._transaction):
+                if self._connection:
+                    self._connection.sender.notify()
             elif self._connection:
                 self._serve(self._connection)
             elif self._batch:  # it cannot be acknowledged on the next connection, so it goes first
                 self._commit()
-            else:
+            elif not self._safekeeping.take_kept(self._receiver, self._transaction):
                 self._connect()
-        except StoreError as error:
+        except (SettingsError, BrokerError):
+            raise
+        except Exception as error:  # damage can show as any error, so `_recover` looks for it
+            if self._failure and not isinstance(error, StoreError):
+                raise
             self._go_offline(error)
 
     def reload(self, load_settings: Callable[[], Settings]) -> None:
@@ -137,6 +152,16 @@ class Service:
 
     def stop(self) -> None:
         """Publish what there is time for. The rest is safe in the outbox, or with the broker."""
+        try:
+            self._store.check_in_place()
+        except MovedError:  # what only we still have open must be written back first
+            self._disconnect()
+            self._store.reopen()
+        self._finish()
+        self._safekeeping.close()
+        health.report("store", None)
+
+    def _finish(self) -> None:
         if connection := self._connection:
             link, sender = connection.link, connection.sender
             deadline = time.monotonic() + STOP_TIMEOUT
@@ -147,6 +172,7 @@ class Service:
                     break
                 link.pump(0 if sender.idle else MAX_WAIT)
                 sender.send()
+            self._safekeeping.publish_mark(link, now=True)
             connection.close(self._monitor)
             self._commit(housekeeping=True)
 
@@ -166,6 +192,7 @@ class Service:
             self._backoff.connected()
             self._last_turn = time.monotonic()
             self._next_closing = self._last_turn + BACKLOG_TIME
+            self._safekeeping.connected(self._connection.link)
             self._connection.begin(self._monitor, after_loss=self._backoff.had_loss)
 
     def _serve(self, connection: Connection) -> None:
@@ -185,6 +212,7 @@ class Service:
             self._commit(housekeeping=housekeeping)
         if not (self._batch or link.lost) and time.monotonic() >= self._next_closing:
             self._close_steps_due(connection)
+        self._safekeeping.publish_mark(link)
         for request in self._receiver.take_requests():
             link.publish_once(*request)
         if link.lost:
@@ -193,7 +221,7 @@ class Service:
 
     def _close_steps_due(self, connection: Connection) -> None:
         if self._monitor.has_steps_due(now := time.time()):
-            with self._monitor.transaction(now, self._online_seconds):
+            with self._transaction(now):
                 self._monitor.close_steps_due()
             connection.sender.notify()
         else:
@@ -216,10 +244,11 @@ class Service:
         def time_is_up() -> bool:
             return time.monotonic() > deadline
 
-        with monitor.transaction(time.time(), self._online_seconds):
+        with self._transaction(now := time.time()):
             if connection:
                 connection.sender.remove_delivered()
             taken = self._receiver.take(batch, time_is_up)
+            self._safekeeping.taking(batch[:taken], now)
             if housekeeping:
                 days = min(monitor.policy.settings.silent_days, monitor.policy.settings.replay_days)
                 pause = 0 if monitor.keep_house(time_is_up) else min(HOUSEKEEPING, days * DAY / 4)
@@ -228,6 +257,7 @@ class Service:
         if taken:
             metrics.LATENCY.observe(time.monotonic() - self._batch_since)
         if connection:
+            self._safekeeping.publish_mark(connection.link)
             connection.link.acknowledge(batch[:taken])
             connection.sender.notify()
 
@@ -241,28 +271,50 @@ class Service:
             self._next_heartbeat = now + HEARTBEAT
             systemd.notify("WATCHDOG=1")
             metrics.HEARTBEAT.set_to_current_time()
-            if self._connection and self._connection.sender.has_delivered:
-                self._commit()
-            metrics.OUTBOX_DEPTH.set(count_unsent(self._store))
+            if not self._failure:
+                self._tend_store()
 
-    def _go_offline(self, error: StoreError) -> None:
+    def _tend_store(self) -> None:
+        if self._connection and self._connection.sender.has_delivered:
+            self._commit()
+        self._store.tend()
+        self._safekeeping.refresh()
+        metrics.OUTBOX_DEPTH.set(count_unsent(self._store))
+
+    def _transaction(self, now: float) -> AbstractContextManager[None]:
+        return self._monitor.transaction(now, self._online_seconds)
+
+    def _go_offline(self, error: Exception) -> None:
         """A monitor that cannot write is not monitoring, and subscribers should know."""
-        log.error("the store cannot be written; offline until it can", reason=str(error))
+        log.error("the store cannot be used; offline until it can", reason=str(error))
         systemd.notify(f"STATUS=offline: {error}")
         metrics.STORE_WRITABLE.set(0)
-        self._store_failed = True
-        self._receiver = Receiver(self._store, self._monitor.policy)
+        health.report("store", str(error) if isinstance(error, StoreError) else CHECKING)
+        self._failure = error
         self._disconnect()
 
-    def _recover(self) -> None:
+    def _recover(self, failure: Exception) -> None:
+        if (wait := self._next_recovery - (start := time.monotonic())) > 0:
+            time.sleep(min(wait, MAX_WAIT))
+            return
+        try:
+            self._store.recover_from(failure)
+        finally:  # copying a large store onto a full disk is not tried every second
+            self._next_recovery = time.monotonic() + max(HEARTBEAT, 5 * (time.monotonic() - start))
+        self._failure = None
+        self._receiver = Receiver(self._store, self._monitor.policy)
+        self._safekeeping.refresh()
         # The batch is kept, since QoS 0 messages will not come again. The others come as repeats.
-        time.sleep(HEARTBEAT)
         self._commit(housekeeping=True)
-        self._store_failed = False
+        self._next_recovery = 0.0
         metrics.STORE_WRITABLE.set(1)
+        health.report("store", None)
         log.info("the store can be written again")
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
-            connection.close(self._monitor)
+            try:
+                connection.close(self._monitor)
+            except UNREADABLE:  # its last status asks the store
+                connection.link.close()

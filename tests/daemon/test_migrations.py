@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from rulwatch_daemon.admin.doctor import check_store
-from rulwatch_daemon.admin.upkeep import restore
+from rulwatch_daemon.admin.recovery import restore
 from rulwatch_daemon.errors import StoreError
 from rulwatch_daemon.messages import Prediction
 from rulwatch_daemon.settings import Settings

@@ -1,17 +1,24 @@
 """The unit and its installer, as far as they can be checked without a running systemd."""
 
+import re
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
+from string import Template
 
 import pytest
+from typer.testing import CliRunner
 
+from rulwatch.main import app
 from rulwatch_daemon.errors import SettingsError
 from rulwatch_daemon.settings import load_settings
+from rulwatch_daemon.store import open_store
 from tests.conftest import need
 
 SYSTEMD = Path(__file__).parents[2] / "systemd"
 UNIT = "etc/systemd/system/rulwatch.service"
+BACKUP, TIMER = (f"etc/systemd/system/rulwatch-backup.{kind}" for kind in ("service", "timer"))
 CONFIG = "etc/rulwatch/rulwatch.toml"
 
 
@@ -34,11 +41,11 @@ def contents(root: Path) -> dict[Path, bytes]:
     return {path: path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
 
-def verify(root: Path) -> tuple[int, str]:
+def verify(root: Path, unit: str = UNIT) -> tuple[int, str]:
     for program in ("opt/rulwatch/bin/rulwatch", "bin/kill"):  # it checks that they exist
         (root / program).parent.mkdir(parents=True, exist_ok=True)
         (root / program).touch(0o755)
-    result = run("systemd-analyze", "verify", "--recursive-errors=no", "--root", root, root / UNIT)
+    result = run("systemd-analyze", "verify", "--recursive-errors=no", "--root", root, root / unit)
     return result.returncode, result.stdout + result.stderr
 
 
@@ -49,6 +56,42 @@ def test_the_installed_unit_is_valid_and_exposes_at_most_2_of_10(tmp_path, optio
     rating = run("systemd-analyze", "security", "--offline=true", "--threshold=20", tmp_path / UNIT)
     assert rating.returncode == 0, rating.stdout + rating.stderr
     assert ("nvidia" in rating.stdout) == bool(options)
+
+
+def test_the_backups_units_are_valid_and_as_hardened_as_the_daemons(tmp_path):
+    install(tmp_path)
+    assert verify(tmp_path, BACKUP) == verify(tmp_path, TIMER) == (0, "")
+    rating = run(
+        "systemd-analyze", "security", "--offline=true", "--threshold=12", tmp_path / BACKUP
+    )
+    assert rating.returncode == 0, rating.stdout + rating.stderr
+
+
+def test_the_timer_is_enabled_once_and_stays_disabled_if_someone_disables_it(tmp_path):
+    def systemctl(verb: str) -> str:
+        return run("systemctl", "--root", tmp_path, verb, "rulwatch-backup.timer").stdout.strip()
+
+    install(tmp_path)
+    assert systemctl("is-enabled") == "enabled"
+    systemctl("disable")
+    install(tmp_path)
+    assert systemctl("is-enabled") == "disabled"
+
+
+def test_the_backup_units_command_makes_a_backup_where_the_unit_may_write(tmp_path):
+    install(tmp_path)
+    for file in (BACKUP, CONFIG):
+        text = re.sub(
+            "(/var/lib|/etc)/rulwatch", rf"{tmp_path}\g<0>", (tmp_path / file).read_text()
+        )
+        (tmp_path / file).write_text(text)
+    unit = dict(re.findall(r"^(\w+)=(.*)", (tmp_path / BACKUP).read_text(), re.MULTILINE))
+    variables = dict(pair.split("=") for pair in unit["Environment"].split())
+    _, *words = shlex.split(Template(unit["ExecStart"]).substitute(variables))
+    state, backups = (tmp_path / "var/lib" / name for name in unit["StateDirectory"].split())
+    with open_store(state):
+        assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
+    assert len(list(backups.iterdir())) == 1
 
 
 def test_verifying_would_notice_a_misspelt_key(tmp_path):

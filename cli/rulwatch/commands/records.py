@@ -1,10 +1,13 @@
 """The commands that work on the daemon's store itself, and so run on the daemon's machine."""
 
 import csv
+import os
+import shutil
 import sys
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 PANEL = "Work on the daemon's store"
+EXPORT_IN_MEMORY = 2**24  # bytes; a larger export waits in TMPDIR
 
 
 @app.command(rich_help_panel=PANEL)
@@ -107,8 +111,17 @@ def export(
     from rulwatch_daemon.admin.transfer import export_rows
     from rulwatch_daemon.store import read_store
 
-    with read_store(state_folder(config, state)) as store:
-        csv.writer(sys.stdout, lineterminator="\n").writerows(export_rows(store, fleet or []))
+    folder = state_folder(config, state)
+    # While the store is being read, the daemon's WAL can only grow, so no pipe may hold that up.
+    # A read-only disk has no daemon, and the machine may then have nowhere to spool to either.
+    is_read_only = folder.is_dir() and os.statvfs(folder).f_flag & os.ST_RDONLY
+    with SpooledTemporaryFile(EXPORT_IN_MEMORY, "w+", encoding="utf-8", newline="") as spool:
+        with read_store(folder) as store:
+            writer = csv.writer(sys.stdout if is_read_only else spool, lineterminator="\n")
+            for row in export_rows(store, fleet or []):
+                writer.writerow(row)
+        spool.seek(0)
+        shutil.copyfileobj(spool, sys.stdout)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -148,28 +161,69 @@ def preview(
 
 @app.command(rich_help_panel=PANEL)
 def backup(
-    file: Annotated[Path, typer.Argument(help="The new file to write.")],
+    file: Annotated[Path, typer.Argument(help="The new file to write, or with --keep a folder.")],
+    keep: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Name it by the time, and keep only the newest N."),
+    ] = None,
     config: ConfigOption = None,
     state: StateOption = None,
 ) -> None:
-    """Copy the store to one file. The daemon can keep running."""
-    from rulwatch_daemon.admin.upkeep import backup
+    """Copy the store to one file, and check the copy. The daemon can keep running."""
+    from rulwatch_daemon.admin.upkeep import backup, backup_in_rotation
 
-    backup(state_folder(config, state), file)
+    if keep:
+        file = backup_in_rotation(state_folder(config, state), file, keep)
+    else:
+        backup(state_folder(config, state), file)
     typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB).")
 
 
 @app.command(rich_help_panel=PANEL)
 def restore(
     file: Annotated[Path, typer.Argument(help="A file that `backup` wrote.")],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Even if the folder has a sound store.")
+    ] = False,
     config: ConfigOption = None,
     state: StateOption = None,
 ) -> None:
-    """Check a backup, and make it the store of a folder that has none."""
-    from rulwatch_daemon.admin.upkeep import restore
+    """Check a backup and make it the store, while the daemon is stopped."""
+    from rulwatch_daemon.admin.recovery import restore
+    from rulwatch_daemon.store.losses import moment
 
-    restore(file, folder := state_folder(config, state))
+    done = restore(file, folder := state_folder(config, state), replace=replace)
     typer.echo(f"Restored {file} into {folder}.")
+    if done.replaced:
+        typer.echo(f"The store that was there is now {done.replaced}.")
+    if done.kept:
+        which = "The" if done.kept_all else "Only the first"
+        typer.echo(f"{which} {done.kept:,} messages since the loss are taken again at the start.")
+    other = " other" * bool(done.kept)
+    since = moment(done.until) if done.until else "the backup"
+    typer.echo(f"Repeat all{other} commands and cycles since {since}, as far as you can.")
+    if done.has_loss:
+        typer.echo("This backup was made after a loss, which stays open; see `rulwatch doctor`.")
+
+
+@app.command(rich_help_panel=PANEL)
+def repair(config: ConfigOption = None, state: StateOption = None) -> None:
+    """Keep all that can be read of a damaged store, while the daemon is stopped."""
+    from rulwatch_daemon.admin.recovery import repair
+
+    problem = repair(state_folder(config, state))
+    typer.echo(f"Repaired: {problem}." if problem else "The store is not damaged.")
+
+
+@app.command(rich_help_panel=PANEL)
+def accept_loss(config: ConfigOption = None, state: StateOption = None) -> None:
+    """Go on without what the store has lost, so that the daemon is healthy again."""
+    from rulwatch_daemon.admin.recovery import accept_loss
+
+    accepted = accept_loss(folder := state_folder(config, state))
+    for loss in accepted:
+        typer.echo(f"Accepted: {loss.cause}.")
+    typer.echo(f"The daemon goes on with the store in {folder} as it is.")
 
 
 @app.command(rich_help_panel=PANEL)

@@ -1,36 +1,58 @@
-"""Backing the store up, restoring it and pruning it."""
+"""Backing the store up and pruning it."""
 
+import shutil
 from datetime import datetime
 from pathlib import Path
 
-from rulwatch_daemon.errors import StoreError
+from rulwatch_daemon.admin.recovery import check_no_loss, check_sound
+from rulwatch_daemon.errors import DamageError, StoreError
+from rulwatch_daemon.store import open_store
 from rulwatch_daemon.store.archive import prune_ended_lives
-from rulwatch_daemon.store.files import FILE_NAME, find_store, open_store, read_file
+from rulwatch_daemon.store.database import sync
+from rulwatch_daemon.store.files import find_store, read_file, timestamp
 
-REVISIONS_SKIPPED = 1000
+ROOM_FOR_DAEMON = 100 * 10**6  # bytes that a scheduled backup leaves free on the store's disk
+_SCHEDULED = f"rulwatch-{'[0-9]' * 8}T{'[0-9]' * 6}Z.db"
 
 
 def backup(state: Path, target: Path) -> None:
     """Copy the store as it is at one moment, whether or not a daemon is writing to it."""
     if target.exists():
-        raise StoreError(f"{target} exists already; name a new file")
+        advice = "name a new file" + ", or add --keep" * target.is_dir()
+        raise StoreError(f"{target} exists already; {advice}")
     with read_file(find_store(state), migrate=False) as store:
         store.copy_to(target)
+    try:
+        check_sound(target)
+    except DamageError as error:  # on a dying disk, a damaged copy is better than none
+        raise DamageError(f"wrote {target}, but {error}") from None
 
 
-def restore(source: Path, state: Path) -> None:
-    """Make a backup the store of a folder that has none."""
-    if any(state.glob(f"{FILE_NAME}*")):
-        raise StoreError(f"{state} has a store already; move the folder aside first")
-    if not source.is_file():
-        raise StoreError(f"there is no backup {source}")
-    with read_file(source, migrate=False) as store:
-        store.check_integrity()
-        state.mkdir(parents=True, exist_ok=True)
-        store.copy_to(state / FILE_NAME)
-    # Subscribers saw revisions that the backup lacks, and would drop new ones of those numbers.
-    with open_store(state) as store, store.transaction():
-        store.remember("revisions", (store.recall("revisions") or 0) + REVISIONS_SKIPPED)
+def backup_in_rotation(state: Path, folder: Path, keep: int) -> Path:
+    """Add a checked backup to a folder, and only then delete all but the newest `keep`."""
+    source = find_store(state)
+    try:
+        check_no_loss(state)
+    except StoreError as error:
+        raise StoreError(f"no backup is made, lest it displace a good one: {error}") from None
+    folder.mkdir(parents=True, exist_ok=True)
+    shares_disk = folder.stat().st_dev == source.stat().st_dev
+    needed = source.stat().st_size + ROOM_FOR_DAEMON * shares_disk
+    if shutil.disk_usage(folder).free < needed:
+        raise StoreError(f"a backup needs {needed / 1e6:,.0f} MB free in {folder}; make room")
+    unchecked, target = folder / ".unchecked.db", folder / f"rulwatch-{timestamp()}.db"
+    try:
+        with read_file(source, migrate=False) as store:
+            store.copy_to(unchecked)
+        check_sound(unchecked)
+        unchecked.replace(target)
+        sync(folder)
+    finally:
+        unchecked.unlink(missing_ok=True)
+    # By name alone, a clock that was set back would make the new one look the oldest.
+    for old in sorted(set(folder.glob(_SCHEDULED)) - {target}, reverse=True)[keep - 1 :]:
+        old.unlink()
+    return target
 
 
 def prune(state: Path, before: datetime) -> int:

@@ -1,19 +1,55 @@
 """A connection to the store, and its transactions."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from rulwatch_daemon.errors import StoreError
+from rulwatch_daemon.errors import DamageError, StoreError
+
+DAMAGE_ADVICE = "stop the daemon and run `rulwatch repair`, or restore a backup"
+
+_UNREADABLE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_IOERR_READ", "SQLITE_IOERR_CORRUPTFS")
+_MAKE_ROOM = "make room on its disk, and delete none of the store's own files"
+# By how the name of SQLite's error begins. Waiting can cure all of these.
+_ADVICE = {
+    "SQLITE_FULL": _MAKE_ROOM,
+    "SQLITE_IOERR_SHMSIZE": _MAKE_ROOM,
+    "SQLITE_IOERR": "check that its disk works and has room",
+    "SQLITE_READONLY": "run as the daemon's user, and check that its disk is not read-only",
+    "SQLITE_CANTOPEN": "check its folder, its permissions, and that its disk is not read-only",
+    "SQLITE_BUSY": "close the other program that has it open",
+    "SQLITE_PROTOCOL": "close the other program that has it open",
+}
+
+
+def disk_advice(error: BaseException) -> str | None:
+    """What to do about an error of the disk or of permissions. None for any other."""
+    name = getattr(error, "sqlite_errorname", "")
+    if name.startswith(_UNREADABLE):
+        return None
+    return next((advice for start, advice in _ADVICE.items() if name.startswith(start)), None)
+
+
+def sync(path: Path) -> None:
+    """Make a file's content, or the names in a folder, outlast a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 class Store:
     """Only the modules of this package use `connection`, `execute`, `executemany` and `value`."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
+        self._use(connection)
+
+    def _use(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
         self.execute = connection.execute
         self.executemany = connection.executemany
@@ -44,13 +80,15 @@ class Store:
                 self.execute("BEGIN IMMEDIATE")
                 yield
         except sqlite3.OperationalError as error:
-            raise StoreError(f"cannot write to the store: {error}; check the disk") from error
+            if advice := disk_advice(error):
+                raise StoreError(f"cannot write to the store: {error}; {advice}") from error
+            raise
         for action in self._after_commit:
             action()
 
     def check_integrity(self) -> None:
         if (found := self.value("PRAGMA quick_check(1)")) != "ok":
-            raise StoreError(f"the store is damaged ({' '.join(found.split())}); restore a backup")
+            raise DamageError(f"the store is damaged ({' '.join(found.split())}); restore a backup")
 
     def copy_to(self, target: Path) -> None:
         """Write the store, as it is at one moment, to a file. Only a whole copy gets its name."""
@@ -61,9 +99,9 @@ class Store:
                 self.connection.backup(copy)
                 copy.execute("PRAGMA journal_mode = DELETE")  # one file, fit for read-only media
             partial.replace(target)
+            sync(target.parent)
         except sqlite3.OperationalError as error:
-            raise StoreError(
-                f"cannot write {target}: {error}; check its folder and disk"
-            ) from error
+            advice = disk_advice(error) or "check its folder and disk"
+            raise StoreError(f"cannot write {target}: {error}; {advice}") from error
         finally:
             partial.unlink(missing_ok=True)

@@ -3,50 +3,21 @@
 A new store is made by schema.sql. migrations/N.sql turns a store of format N - 1 into format N.
 """
 
-import fcntl
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from itertools import count
 from pathlib import Path
 
-from rulwatch_daemon.errors import StoreError
-from rulwatch_daemon.store.database import Store
+from rulwatch_daemon.errors import DamageError, StoreError, TooNewError
+from rulwatch_daemon.store.damage import UNDECODABLE, UNREADABLE, find_damage
+from rulwatch_daemon.store.database import DAMAGE_ADVICE, Store, disk_advice, sync
 
 FILE_NAME = "rulwatch.db"
 FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"RULW")
 OLDEST_SQLITE = (3, 37)  # for STRICT tables
-
-
-@contextmanager
-def open_store(state: Path) -> Iterator[Store]:
-    """Open the store in the folder `state` as its only writer. Create or migrate it if need be."""
-    if state.is_file():
-        raise StoreError(f"{state} is a file; --state names the folder that holds the store")
-    state.mkdir(parents=True, exist_ok=True)
-    # The kernel drops this lock with the process, so a crash leaves nothing to clean up.
-    with (state / "lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StoreError(
-                f"another rulwatch is using the store in {state}; stop it, or give another --state"
-            ) from None
-        with _connect(state / FILE_NAME, "rwc") as store:
-            is_new = not store.value("SELECT count(*) FROM sqlite_schema")
-            found = 0 if is_new else _format_of(store, state / FILE_NAME)
-            store.execute("PRAGMA journal_mode = WAL")
-            store.execute("PRAGMA synchronous = FULL")
-            # Room for the index pages that a large fleet touches on every round, in KiB and pages.
-            store.execute("PRAGMA cache_size = -32768")
-            store.execute("PRAGMA wal_autocheckpoint = 8192")
-            store.execute(f"PRAGMA journal_size_limit = {2**26}")
-            if 0 < found < FORMAT:
-                store.check_integrity()  # a rebuilt table would look sound, without its lost rows
-                store.copy_to(state / f"format-{found}-backup.db")
-            if found < FORMAT:
-                _migrate(store, found)
-            yield store
 
 
 def find_store(state: Path) -> Path:
@@ -63,16 +34,67 @@ def read_store(state: Path) -> AbstractContextManager[Store]:
 
 @contextmanager
 def read_file(path: Path, *, migrate: bool = True) -> Iterator[Store]:
-    """The file is never changed: one of an older format is read from a migrated, temporary copy."""
-    with _connect(path, "ro") as store:
+    """The file is never changed: one of an older format is read from a migrated, temporary copy.
+
+    While this lasts the daemon's WAL can only grow, so never wait for a pipe or a person in it.
+    """
+    with explained(path), closing(_connect_to_read(path)) as connection:
+        store = Store(connection)
         store.execute("BEGIN")
-        if (found := _format_of(store, path)) == FORMAT or not migrate:
-            yield store
+        if (found := format_of(store, path)) == FORMAT or not migrate:
+            try:
+                yield store
+            except UNDECODABLE as error:
+                if found == FORMAT and (damage := find_damage(store)):
+                    raise DamageError(f"{path} is damaged ({damage}); {DAMAGE_ADVICE}") from error
+                raise
             return
         with closing(sqlite3.connect("", isolation_level=None)) as temporary:
             store.connection.backup(temporary)
-            _migrate(copy := Store(temporary), found)
+            migrate_from(copy := Store(temporary), found)
             yield copy
+
+
+@contextmanager
+def change_store(state: Path) -> Iterator[Store]:
+    """One small transaction beside a running daemon, on something that it does not cache."""
+    path = find_store(state)
+    with explained(path), closing(connect(path, "mode=rw")) as connection:
+        store = Store(connection)
+        store.execute("PRAGMA busy_timeout = 60000")
+        store.execute("PRAGMA wal_autocheckpoint = 0")  # the main file is the daemon's to write
+        with store.transaction():
+            yield store
+
+
+def wal_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-wal")
+
+
+def set_aside(path: Path, why: str, *, only_wal: bool = False) -> Path | None:
+    """Give a closed store a name such as `damaged-20270102T030405Z.db`, if there is one."""
+    names = (f"{why}-{timestamp()}{f'-{n}' if n else ''}.db" for n in count())
+    target = next(path.with_name(name) for name in names if not any(path.parent.glob(f"{name}*")))
+    # The WAL goes first: left behind by a crash, it would be applied to the next store.
+    moves = [(wal_of(path), wal_of(target))] + ([] if only_wal else [(path, target)])
+    moved = [old.rename(new) for old, new in moves if old.exists() and old.stat().st_size]
+    for rest in (wal_of(path), path.with_name(f"{path.name}-shm")):
+        rest.unlink(missing_ok=True)
+    sync(path.parent)
+    return moved[-1] if moved else None
+
+
+def replace_store(path: Path, file: Path, why: str) -> Path | None:
+    """Put a file in the place of a closed store, and return where that one was set aside."""
+    aside = set_aside(path, why)
+    file.replace(path)
+    sync(path.parent)
+    return aside
+
+
+def timestamp() -> str:
+    """For file names, which then sort by age."""
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
 
 
 def check_sqlite() -> None:
@@ -84,30 +106,55 @@ def check_sqlite() -> None:
         )
 
 
-@contextmanager
-def _connect(path: Path, mode: str) -> Iterator[Store]:
+def connect(path: Path, options: str) -> sqlite3.Connection:
     check_sqlite()
+    return sqlite3.connect(f"{path.resolve().as_uri()}?{options}", uri=True, isolation_level=None)
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn SQLite's errors into ours, with the remedy."""
     try:
-        uri = f"{path.resolve().as_uri()}?mode={mode}"
-        with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as connection:
-            yield Store(connection)
+        yield
     except sqlite3.DatabaseError as error:
-        raise StoreError(
-            f"cannot use {path}: {error}; check its disk and permissions, or restore a backup"
-        ) from error
+        if advice := disk_advice(error):
+            raise StoreError(f"cannot use {path}: {error}; {advice}") from error
+        raise DamageError(f"cannot use {path}: {error}; {DAMAGE_ADVICE}") from error
 
 
-def _format_of(store: Store, path: Path) -> int:
+def _connect_to_read(path: Path) -> sqlite3.Connection:
+    connection = connect(path, "mode=ro")
+    try:
+        connection.execute("PRAGMA user_version")
+    except UNREADABLE as error:
+        connection.close()
+        if not disk_advice(error) or "BUSY" in getattr(error, "sqlite_errorname", ""):
+            raise
+    else:
+        return connection
+    # A reader shares an index of the WAL through a file, which it cannot make on a disk that is
+    # read-only or full. No daemon runs without that file, so this reader needs no locks, and in
+    # exclusive mode it keeps the index in its own memory.
+    if not wal_of(path).exists():
+        return connect(path, "immutable=1")
+    connection = connect(path, "mode=ro&vfs=unix-none")
+    connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return connection
+
+
+def format_of(store: Store, path: Path) -> int:
+    if not store.value("PRAGMA page_count"):
+        raise DamageError(f"{path} is empty; restore a backup")
     if store.value("PRAGMA application_id") != APPLICATION_ID:
         raise StoreError(f"{path} is not a rulwatch store; give another --state")
     if (found := int(store.value("PRAGMA user_version"))) > FORMAT:
-        raise StoreError(
+        raise TooNewError(
             f"{path} has format {found}, and this release reads up to {FORMAT}; upgrade rulwatch"
         )
     return found
 
 
-def _migrate(store: Store, found: int) -> None:
+def migrate_from(store: Store, found: int) -> None:
     """Go from the format `found`, or from an empty file if it is 0, in a single transaction."""
     steps = (
         [f"migrations/{n}.sql" for n in range(found + 1, FORMAT + 1)] if found else ["schema.sql"]

@@ -1,0 +1,347 @@
+"""The store as its one writer has it: locked, marked at each commit, and with a bounded WAL."""
+
+import fcntl
+import os
+import shutil
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import IO, TypeVar
+
+from rulwatch_daemon.errors import InUseError, MovedError, StoreError, TooNewError
+from rulwatch_daemon.names import REPLAY_PREFIX
+from rulwatch_daemon.store import files, losses
+from rulwatch_daemon.store.damage import UNREADABLE, find_damage
+from rulwatch_daemon.store.database import Store, disk_advice
+from rulwatch_daemon.store.files import FILE_NAME, FORMAT, connect, explained, set_aside, wal_of
+from rulwatch_daemon.store.losses import Loss
+from rulwatch_daemon.store.mark import Mark, read_mark, write_mark
+from rulwatch_daemon.store.salvage import Salvage
+
+CHECKPOINT_INTERVAL = 5.0  # seconds that a commit stays only in the WAL, at most
+# In bytes. The most is room for the index pages that a large fleet touches on every round.
+MIN_WAL, MAX_WAL = 2**17, 2**25
+WAL_SHARE = 1 / 16  # of the free space, on a disk that is too small for MAX_WAL
+STUCK_WAL = 8  # times its limit; then something has long kept checkpoints from finishing
+
+_RECORD_ENDS = "SELECT (SELECT max(id) FROM cycles), (SELECT max(id) FROM events)"
+# Two ranges of the index, since a pattern would read every engine of a large replay.
+_ANY_REAL = "SELECT 1 FROM engines WHERE fleet < ?1 OR fleet > ?1 || char(0x10FFFF) LIMIT 1"
+
+T = TypeVar("T")
+
+
+@contextmanager
+def open_store(state: Path) -> Iterator["Writer"]:
+    """Open the store in the folder `state` as its only writer. Create or migrate it if need be."""
+    with explained(state / FILE_NAME), closing(Writer(state)) as store:
+        store.open()
+        yield store
+
+
+def lock_folder(state: Path) -> IO[str]:
+    """Become the only writer, until the file that this returns is closed."""
+    if state.is_file():
+        raise StoreError(f"{state} is a file; --state names the folder that holds the store")
+    state.mkdir(parents=True, exist_ok=True)
+    # The kernel drops this lock with the process, so a crash leaves nothing to clean up.
+    lock = (state / "lock").open("a")
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        lock.close()
+        raise InUseError(
+            f"another rulwatch is using the store in {state}; stop it, or give another --state"
+        ) from None
+    return lock
+
+
+class Writer(Store):
+    """It stays the same object when its file is repaired or written back."""
+
+    def __init__(self, state: Path) -> None:
+        super().__init__(sqlite3.connect(":memory:"))  # until it is opened
+        self.state, self._path = state, state / FILE_NAME
+        self._watched = (self._path, wal_of(self._path), state / "lock")
+        self._lock = lock_folder(state)
+        self.mark = read_mark(state) or Mark()  # the furthest that this folder is known to have got
+        self.wal_limit = MAX_WAL
+        self.wal_size = 0
+        self._signature: tuple[int | None, ...] = ()
+        self._inodes: list[int | None] = []  # of the main file and the WAL, while they are open
+        self._record_ends: object = None
+        self._acknowledging = False
+        self._checkpointed_at, self._rows_at_checkpoint = 0.0, 0
+
+    def open(self) -> None:
+        """Record a loss if the store is behind its mark. Repair it if it cannot be opened."""
+        try:
+            self._open()
+        except (*UNREADABLE, StoreError) as error:
+            # Without a mark, the file may be somebody else's. One of a later release is sound.
+            is_ours = self.mark.changes and not isinstance(error, TooNewError)
+            if disk_advice(error.__cause__ or error) or not (is_ours and self.repair()):
+                raise
+
+    def close(self) -> None:
+        self._disconnect()
+        self._lock.close()
+
+    def acknowledging(self) -> None:
+        """Say that the open transaction takes messages, which the broker will not send again."""
+        self._acknowledging = True
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._acknowledging = False
+        self.check_in_place()
+        with super().transaction():
+            yield
+            ends = self.execute(_RECORD_ENDS).fetchone()
+            mark = self._advance() if self._acknowledging or ends != self._record_ends else None
+            self.check_in_place()
+        self._record_ends = ends
+        if mark:
+            self._set_mark(mark)
+        self._look()
+        if self.wal_size > self.wal_limit:
+            self.checkpoint()
+
+    def record_loss(self, loss: Loss, *copies: Mark | None) -> None:
+        with self.transaction():
+            losses.record(self, loss, self.mark, *copies)
+            self.acknowledging()
+
+    def check_in_place(self) -> None:
+        """Writes to a deleted file succeed, and are gone at the next start."""
+        wal_size = self.wal_size
+        if self._look() != self._signature or self.wal_size < min(wal_size, self.wal_limit):
+            self._signature = ()
+            raise MovedError(f"{self._path} was deleted, replaced or changed by another program")
+
+    def tend(self) -> None:
+        """Call this every second or so, between transactions."""
+        self.check_in_place()
+        is_due = time.monotonic() - self._checkpointed_at >= CHECKPOINT_INTERVAL
+        if is_due and self.connection.total_changes != self._rows_at_checkpoint:
+            self.checkpoint()
+
+    def checkpoint(self, *, shrink: bool = False) -> None:
+        """Move the WAL into the main file, as far as readers and the disk allow. Never wait."""
+        with suppress(sqlite3.OperationalError, StoreError, OSError):
+            self.check_in_place()
+            try:
+                self._limit_wal()
+                _, frames, moved = self.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                self._checkpointed_at = time.monotonic()
+                if frames == moved:
+                    self._restart_wal(shrink=shrink)
+            finally:
+                self._signature = () if self._is_gone() else self._look()
+                if shrink:
+                    self._limit_wal()
+
+    def wal_problem(self) -> str | None:
+        if self.wal_size > STUCK_WAL * self.wal_limit:
+            return (
+                f"{wal_of(self._path)} keeps growing; make room on its disk, or close the program "
+                "that has kept the store open"
+            )
+        return None
+
+    def recover_from(self, error: Exception) -> None:
+        """Do what may let the store work again. Raise the error if the store is not its cause."""
+        try:
+            self.check_in_place()
+        except MovedError:
+            self.reopen()
+            return
+        if isinstance(error, StoreError) or disk_advice(error):
+            self.checkpoint(shrink=True)  # on a full disk, the WAL may have room to give
+        elif not self.repair():
+            raise error
+
+    def repairing(self, action: Callable[[], T]) -> T:
+        """Do something that reads the store. If it fails for damage, repair and try again."""
+        try:
+            return action()
+        except UNREADABLE:
+            if not self.repair():
+                raise
+        return action()
+
+    def reopen(self) -> None:
+        """After a MovedError. A file that is gone from its folder is still whole in our hands."""
+        # If the folder cannot be made again, as in systemd's sandbox, the OSError ends the daemon.
+        if _inode(self._watched[2]) != os.fstat(self._lock.fileno()).st_ino:
+            lock, self._lock = self._lock, lock_folder(self.state)
+            lock.close()
+        rescued = self._rescue() if self._is_gone() else None
+        self._disconnect()
+        with explained(self._path):
+            self.open()
+        if rescued:
+            self.record_loss(rescued)
+
+    def repair(self) -> bool:
+        """If the store is damaged, replace it with what can be read. Return whether it was."""
+        self._disconnect()
+        repaired = self.state / ".repaired.db"
+        with explained(self._path), ExitStack() as stack:
+            old = Store(stack.enter_context(closing(connect(self._path, "mode=ro"))))
+            found = self._format_or_none(old)
+            if found and (found != FORMAT or not find_damage(old)):  # `_open` checks an older one
+                stack.close()
+                self._open()
+                return False
+            stack.callback(repaired.unlink, missing_ok=True)
+            repaired.unlink(missing_ok=True)  # a kill may have left one
+            with closing(connect(repaired, "mode=rwc")) as connection:
+                new = Store(connection)
+                new.execute("PRAGMA journal_mode = MEMORY")
+                files.migrate_from(new, 0)
+                with new.transaction():
+                    lost = Salvage(old, new).run() if found else "none of it could be read"
+                    # The mark may show a loss of its own, which the new id would hide.
+                    own, settled = Mark.of(new), losses.settled_stores(new)
+                    if own.changes and (behind := losses.compare(own, settled, self.mark)):
+                        losses.record(new, behind, self.mark)
+                    cause = f"the store was found damaged at {losses.moment(time.time())}: {lost}"
+                    losses.record(new, Loss("damaged" if found else "gone", cause), self.mark)
+            old.connection.close()
+            files.replace_store(self._path, repaired, "damaged")
+        self._open()
+        return True
+
+    def _open(self) -> None:
+        self._set_foreign_wal_aside()
+        self._use(connect(self._path, "mode=rwc"))
+        is_new = not self.value("SELECT count(*) FROM sqlite_schema")
+        found = 0 if is_new else files.format_of(self, self._path)
+        self.execute("PRAGMA journal_mode = WAL")
+        self.execute("PRAGMA synchronous = FULL")
+        self.execute("PRAGMA cache_size = -32768")  # in KiB; see MAX_WAL
+        self.execute("PRAGMA wal_autocheckpoint = 0")
+        self._limit_wal()
+        own, settled = (Mark.of(self), losses.settled_stores(self)) if found else (Mark(), [])
+        # A store from before there were marks gets one at its first commit.
+        self._record_ends = self.execute(_RECORD_ENDS).fetchone() if own.changes else (None, None)
+        if 0 < found < FORMAT:
+            self.check_integrity()  # a rebuilt table would look sound, without its lost rows
+            self.copy_to(self.state / f"format-{found}-backup.db")
+        if found < FORMAT:
+            files.migrate_from(self, found)
+        self._signature = self._look()
+        self._inodes = [_inode(path) for path in self._watched[:2]]
+        self._checkpointed_at, self._rows_at_checkpoint = time.monotonic(), -1
+        if loss := losses.compare(own, settled, self.mark):
+            self.record_loss(loss)
+        else:
+            self._set_mark(own)
+
+    def _advance(self) -> Mark:
+        mark = Mark.of(self)
+        news = {
+            "store": mark.store or losses.new_id(),
+            "changes": mark.changes + 1,
+            "at": int(time.time()),
+            "real": mark.real or bool(self.value(_ANY_REAL, REPLAY_PREFIX)),
+        }
+        mark = mark.model_copy(update=news)
+        self.remember("mark", mark.model_dump())
+        return mark
+
+    def _set_mark(self, mark: Mark, *, durably: bool = False) -> None:
+        if mark.store == self.mark.store and mark.checkpointed < self.mark.checkpointed:
+            mark = mark.model_copy(update={"checkpointed": self.mark.checkpointed})
+        self.mark = mark
+        write_mark(self.state, mark, durably=durably)
+
+    def _look(self) -> tuple[int | None, ...]:
+        """What changes if anyone else touches our files. Only a checkpoint writes the main one."""
+        try:
+            main, wal, lock = map(os.stat, self._watched)
+        except OSError:
+            return (None,)
+        self.wal_size = wal.st_size
+        return main.st_ino, main.st_size, main.st_mtime_ns, wal.st_ino, lock.st_ino
+
+    def _is_gone(self) -> bool:
+        """Whether a file that we have open is no longer the one of its name."""
+        return bool(self._inodes) and self._inodes != [_inode(path) for path in self._watched[:2]]
+
+    def _limit_wal(self) -> None:
+        room = shutil.disk_usage(self.state).free + self.wal_size
+        self.wal_limit = max(MIN_WAL, min(MAX_WAL, int(room * WAL_SHARE)))
+        # SQLite cuts the file back to this when it starts over, so a larger one needs a checkpoint.
+        self.execute(f"PRAGMA journal_size_limit = {self.wal_limit}")
+
+    def _restart_wal(self, *, shrink: bool) -> None:
+        """The WAL starts over only at the next write, so make one.
+
+        Until then, a flipped bit in it would bring back old pages over the newer ones in the file.
+        """
+        self._set_mark(
+            self.mark.model_copy(update={"checkpointed": self.mark.changes}), durably=True
+        )
+        if shrink:
+            self.execute("PRAGMA journal_size_limit = 0")
+        self.remember("checkpoint", time.time())
+        self._rows_at_checkpoint = self.connection.total_changes
+
+    def _set_foreign_wal_aside(self) -> None:
+        """SQLite applies a WAL to any file of its name, which would jumble an older copy."""
+        if not (self.mark.checkpointed and self._path.exists() and wal_of(self._path).exists()):
+            return
+        try:
+            with closing(connect(self._path, "immutable=1")) as alone:
+                changes = Mark.of(Store(alone)).changes
+        except UNREADABLE:  # as after a crash within a checkpoint, which the WAL will finish
+            return
+        if changes < self.mark.checkpointed:
+            set_aside(self._path, "stray", only_wal=True)
+
+    def _rescue(self) -> Loss | None:
+        copy = self.state / ".rescued.db"
+        try:
+            self.copy_to(copy)
+        except sqlite3.DatabaseError:  # so the next opening finds the loss
+            return None
+        self._disconnect()
+        found = files.replace_store(self._path, copy, "found")
+        cause = (
+            f"the store's files were deleted or replaced at {losses.moment(time.time())}, and the "
+            "daemon has written them back from what it had open"
+        )
+        return Loss(
+            "rescued", cause + (f", keeping what it found as {found.name}" if found else "")
+        )
+
+    def _format_or_none(self, store: Store) -> int | None:
+        """None if not even the list of tables can be read."""
+        try:
+            store.value("SELECT count(*) FROM sqlite_schema")
+            return files.format_of(store, self._path)
+        except (*UNREADABLE, StoreError) as error:
+            if disk_advice(error) or isinstance(error, TooNewError):
+                raise
+            return None
+
+    def _disconnect(self) -> None:
+        """The last connection to close moves the WAL into the file, which may not be ours now."""
+        with ExitStack() as stack:
+            if self._look() != self._signature:
+                with suppress(*UNREADABLE, StoreError):
+                    reader = stack.enter_context(closing(connect(self._path, "mode=ro")))
+                    reader.execute("PRAGMA user_version")
+            self.connection.close()
+        self._signature, self._inodes = (), []
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return None

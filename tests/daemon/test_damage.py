@@ -1,0 +1,188 @@
+"""Damage in the store costs only what it touches, and those who have lost something are told."""
+
+import random
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from rulwatch_daemon import health
+from rulwatch_daemon.admin.doctor import check_store
+from rulwatch_daemon.admin.recovery import check_sound, repair
+from rulwatch_daemon.core.monitor import Monitor
+from rulwatch_daemon.errors import DamageError
+from rulwatch_daemon.settings import Settings
+from rulwatch_daemon.store import FILE_NAME, read_store
+from rulwatch_daemon.store.losses import open_losses
+from tests.daemon.bench import Bench, life
+from tests.daemon.test_losses import follow, send, until_online
+
+PAGE = 4096
+ENGINES = {"north/17": life(0)[:-5], "north/18": life(1)[:100], "north/19": life(2)[:100]}
+DAMAGED = "rul/north/17/alert/damaged"
+
+
+@pytest.fixture(scope="module")
+def sound(tmp_path_factory):
+    with closing(Bench(folder := tmp_path_factory.mktemp("sound"))) as bench:
+        for engine, cycles in ENGINES.items():
+            bench.send(cycles, engine=engine)
+        bench.send(b"not JSON")
+        bench.tend()
+    return folder
+
+
+@pytest.fixture
+def state(sound, tmp_path):
+    return shutil.copytree(sound, tmp_path / "main")
+
+
+def sql(state, statement: str) -> list:
+    with closing(sqlite3.connect(state / FILE_NAME)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def overwrite(state, offset: int, content: bytes) -> None:
+    with (state / FILE_NAME).open("r+b") as file:
+        file.seek(offset)
+        file.write(content)
+
+
+def zero_page_of_cycle_50(state) -> None:
+    ((readings,),) = sql(state, "SELECT readings FROM cycles WHERE engine = 1 AND cycle = 50")
+    overwrite(state, (state / FILE_NAME).read_bytes().index(readings) // PAGE * PAGE, bytes(PAGE))
+
+
+def spoil(table: str, change: str, where: str = "engine = 1"):
+    return lambda state: sql(state, f"UPDATE {table} SET {change} WHERE {where}")
+
+
+HARMS = {
+    "page": zero_page_of_cycle_50,
+    "blob": spoil("cycles", "readings = x'0102'", "engine = 1 AND cycle = 50"),
+    "layout": spoil("cycles", "layout = 99", "engine = 1 AND cycle = 50"),
+    "alert": spoil("alerts", "message = '{\"id\":'"),
+    "text": spoil("alerts", "message = CAST(x'ff' AS TEXT)"),
+    "engine": spoil("engines", "sound_for = '{'", "id = 1"),
+}
+
+
+@pytest.mark.parametrize("harm", HARMS)
+def test_one_engines_damage_alerts_on_it_and_stops_no_other(
+    state, broker, subscribe, make_daemon, cli, harm
+):
+    HARMS[harm](state)
+    client = subscribe(broker)
+    daemon = make_daemon(broker).until_online(client)
+    client.publish("rul/north/17/cycle", life(0)[-5])
+    send(daemon, client, life(1)[100:101], "north/18")
+    daemon.until(lambda: client.on(DAMAGED) and client.payloads("rul/north/17/prediction"))
+    assert [m.topic for m in client.on("rul/+/+/alert/damaged")] == [DAMAGED]
+    assert client.payloads(DAMAGED)[0]["severity"] == "critical"
+    assert len(list(state.glob("damaged-*.db"))) == 1
+    daemon.close()
+
+    daemon = make_daemon(broker)
+    (problem,) = until_online(daemon, client)
+    send(daemon, client, life(0))
+    assert daemon.store.value("SELECT count(*) FROM cycles WHERE engine = 1") == len(life(0))
+    assert daemon.store.value("SELECT state FROM alerts WHERE kind = 'low_rul'") == "raised"
+    assert not client.payloads(DAMAGED, state="cleared")
+    follow(cli, problem, "accept-loss")
+    daemon.until(lambda: client.payloads(DAMAGED, state="cleared"))
+    assert health.problems() == ()
+    assert "3 engines" in check_store(daemon.settings)
+
+
+def test_going_back_to_a_backup_clears_the_alert_and_keeps_what_came_meanwhile(
+    state, sound, broker, subscribe, make_daemon, cli
+):
+    zero_page_of_cycle_50(state)
+    daemon = make_daemon(broker).until_online(client := subscribe(broker))
+    send(daemon, client, life(0)[-5:])
+    daemon.until(lambda: client.on(DAMAGED))
+    (problem,) = health.problems()
+    daemon.close()
+    follow(cli, problem, "restore", sound / FILE_NAME)
+    daemon = make_daemon(broker)
+    assert until_online(daemon, client) == []
+    daemon.until(lambda: client.payloads(DAMAGED, state="cleared"))
+    assert daemon.store.value("SELECT count(*) FROM cycles WHERE engine = 1") == len(life(0))
+
+
+@pytest.mark.parametrize("table", ["meta", "engines", "outbox", "packets", "cycles", "layouts"])
+def test_damage_that_all_engines_share_does_not_keep_the_daemon_down(
+    state, broker, subscribe, make_daemon, table
+):
+    ((root,),) = sql(state, f"SELECT rootpage FROM sqlite_schema WHERE name = '{table}'")
+    overwrite(state, (root - 1) * PAGE, bytes(PAGE))
+    client, daemon = subscribe(broker), make_daemon(broker)
+    daemon.until_online(client)
+    send(daemon, client, life(1)[100:101], "north/18")
+    assert "found damaged" in health.problems()[0]
+    if table in ("engines", "cycles", "layouts"):
+        daemon.until(lambda: len(client.on("rul/+/+/alert/damaged")) >= len(ENGINES))
+
+
+def test_an_error_that_is_not_damage_is_not_hidden(state, broker, make_daemon, monkeypatch):
+    daemon = make_daemon(broker)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Monitor, "keep_house", lambda *_: 1 / 0)
+        daemon.until(lambda: False)
+    assert not list(state.glob("damaged-*"))
+
+
+@pytest.mark.parametrize(
+    ("harm", "words"),
+    [("alert", ["status"]), ("blob", ["export"]), ("page", ["history", "north/17"])],
+)
+def test_a_command_that_meets_damage_names_a_remedy_that_works(state, cli, harm, words):
+    HARMS[harm](state)
+    with pytest.raises(DamageError, match="`rulwatch repair`"):
+        cli(*words, "--state", state)
+    assert "1 engines have" in cli("repair", "--state", state).stdout
+    assert cli(*words, "--state", state).exit_code == 0
+    assert "not damaged" in cli("repair", "--state", state).stdout
+
+
+def test_an_engine_that_lost_its_newest_cycle_does_not_pass_for_up_to_date(state, bench):
+    spoil("cycles", "readings = x''", "engine = 2 AND cycle = 100")(state)
+    repair(state)
+    bench.restart(state=state)
+    bench.tend()
+    prediction = bench.retained(engine="north/18")
+    assert (prediction["cycle"], prediction["outdated"]) == (99, True)
+
+
+def test_after_any_page_is_ruined_the_repair_is_sound_and_names_all_who_lost_a_cycle(
+    sound, tmp_path
+):
+    def cycles(store) -> set:
+        query = "SELECT name, cycle, readings FROM cycles JOIN engines ON engines.id = engine"
+        return set(store.execute(query))
+
+    with read_store(sound) as store:
+        before, pages = cycles(store), store.value("PRAGMA page_count")
+    chance, losses = random.Random(0), []
+    for page in chance.sample(range(1, pages), 30):
+        state = shutil.copytree(sound, tmp_path / str(page))
+        overwrite(state, page * PAGE, chance.choice([bytes(PAGE), chance.randbytes(PAGE)]))
+        assert repair(state)
+        check_sound(state / FILE_NAME)
+        with read_store(state) as store:
+            if open_losses(store)[0].kind == "gone":  # the page was of the list of tables
+                continue
+            after, told = cycles(store), {name for _, name, _ in store.recall("damaged")}
+        assert after <= before
+        assert {name for name, *_ in before - after} <= told
+        losses.append(len(before - after))
+    assert len(losses) > 25
+    # A page holds up to 19 cycles. Only the few that lead to others can cost more.
+    assert 0 < sorted(losses)[-3] <= 19
+
+
+def test_doctor_finds_a_bad_value_that_sqlite_does_not(state, broker):
+    HARMS["blob"](state)
+    with pytest.raises(DamageError, match="`cycles`"):
+        check_store(Settings(state=state, broker=broker.url))
