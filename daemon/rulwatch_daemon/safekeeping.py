@@ -13,6 +13,7 @@ from rulwatch_daemon.mqtt.mark import BrokersMark, fetch_and_try_mark, mark_topi
 from rulwatch_daemon.mqtt.receiver import Receiver
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import Writer, kept, losses
+from rulwatch_daemon.store.damage import check_essentials
 from rulwatch_daemon.store.losses import Loss
 from rulwatch_daemon.store.mark import Mark
 
@@ -25,6 +26,7 @@ Transaction = Callable[[float], AbstractContextManager[None]]
 
 class Safekeeping:
     def __init__(self, store: Writer, settings: Settings) -> None:
+        check_essentials(store)
         self._store, self._settings = store, settings
         self._problem: str | None = None
         self._brokers: BrokersMark | None = None  # until it has been asked

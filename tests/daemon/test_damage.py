@@ -15,8 +15,9 @@ from rulwatch_daemon.errors import DamageError
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import FILE_NAME, read_store
 from rulwatch_daemon.store.losses import open_losses
+from rulwatch_daemon.store.writer import REPAIR_REQUEST
 from tests.daemon.bench import Bench, life
-from tests.daemon.test_losses import follow, send, until_online
+from tests.daemon.test_losses import STATUS, follow, send, until_online
 
 PAGE = 4096
 ENGINES = {"north/17": life(0)[:-5], "north/18": life(1)[:100], "north/19": life(2)[:100]}
@@ -125,6 +126,27 @@ def test_damage_that_all_engines_share_does_not_keep_the_daemon_down(
         daemon.until(lambda: len(client.on("rul/+/+/alert/damaged")) >= len(ENGINES))
 
 
+def test_damage_that_would_silence_every_alert_is_found_at_the_start(
+    state, broker, subscribe, make_daemon
+):
+    spoil("subscriptions", "kind = 'alerv'", "kind = 'alert'")(state)
+    daemon = make_daemon(broker).until_online(client := subscribe(broker))
+    client.publish("rul/north/18/cycle", life(1))
+    daemon.until(lambda: client.on("rul/north/18/alert/low_rul"))
+
+
+def test_the_daemon_repairs_what_only_a_scheduled_backup_has_come_across(
+    state, broker, subscribe, make_daemon, cli, tmp_path
+):
+    spoil("predictions", "message = '{'", "engine = 1 AND cycle = 9")(state)
+    daemon = make_daemon(broker).until_online(client := subscribe(broker))
+    with pytest.raises(DamageError):
+        cli("backup", tmp_path / "backups", "--keep", 1, "--state", state)
+    daemon.until(lambda: client.on(DAMAGED) and client.payloads(STATUS)[-1]["problems"])
+    assert "1 of predictions" in client.payloads(DAMAGED)[0]["detail"]
+    assert not (state / REPAIR_REQUEST).exists()
+
+
 def test_an_error_that_is_not_damage_is_not_hidden(state, broker, make_daemon, monkeypatch):
     daemon = make_daemon(broker)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -168,12 +190,12 @@ def test_after_any_page_is_ruined_the_repair_is_sound_and_names_all_who_lost_a_c
     for page in chance.sample(range(1, pages), 30):
         state = shutil.copytree(sound, tmp_path / str(page))
         overwrite(state, page * PAGE, chance.choice([bytes(PAGE), chance.randbytes(PAGE)]))
-        assert repair(state)
+        repair(state)  # which finds nothing if the page was free
         check_sound(state / FILE_NAME)
         with read_store(state) as store:
-            if open_losses(store)[0].kind == "gone":  # the page was of the list of tables
+            if "gone" in dict(open_losses(store)):  # the page was of the list of tables
                 continue
-            after, told = cycles(store), {name for _, name, _ in store.recall("damaged")}
+            after, told = cycles(store), {name for _, name, _ in store.recall("damaged") or ()}
         assert after <= before
         assert {name for name, *_ in before - after} <= told
         losses.append(len(before - after))

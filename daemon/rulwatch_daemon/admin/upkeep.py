@@ -1,6 +1,7 @@
 """Backing the store up and pruning it."""
 
 import shutil
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from rulwatch_daemon.store import open_store
 from rulwatch_daemon.store.archive import prune_ended_lives
 from rulwatch_daemon.store.database import sync
 from rulwatch_daemon.store.files import find_store, read_file, timestamp
+from rulwatch_daemon.store.writer import REPAIR_REQUEST
 
 ROOM_FOR_DAEMON = 100 * 10**6  # bytes that a scheduled backup leaves free on the store's disk
 _SCHEDULED = f"rulwatch-{'[0-9]' * 8}T{'[0-9]' * 6}Z.db"
@@ -47,6 +49,10 @@ def backup_in_rotation(state: Path, folder: Path, keep: int) -> Path:
         check_sound(unchecked)
         unchecked.replace(target)
         sync(folder)
+    except DamageError:  # in rows that the daemon seldom reads, it would stop all backups unseen
+        with suppress(OSError):
+            (state / REPAIR_REQUEST).touch()
+        raise
     finally:
         unchecked.unlink(missing_ok=True)
     # By name alone, a clock that was set back would make the new one look the oldest.

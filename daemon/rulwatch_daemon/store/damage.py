@@ -132,10 +132,21 @@ def table_names(store: Store, *, with_rowid: bool = True) -> list[str]:
     return [name for (name,) in store.execute(query, (with_rowid,))]
 
 
+def check_essentials(store: Store) -> None:
+    """Quickly check the tables whose damage would raise no error, but keep alerts from leaving."""
+    for name in ("subscriptions", "meta", "engines", "alerts"):
+        if store.value(f"PRAGMA quick_check({name})") != "ok":
+            raise sqlite3.DatabaseError(f"the table `{name}` is malformed")
+    query = "SELECT 1 FROM subscriptions WHERE kind = ? AND output = 'mqtt'"
+    if not all(store.value(query, kind) for kind in ("prediction", "alert")):
+        raise sqlite3.DatabaseError("a row of `subscriptions` is missing")
+
+
 def find_damage(store: Store) -> str | None:
     """The first damage in a store of today's format, in a few words. It may read all of it."""
     store.connection.set_progress_handler(_show_life, 10**6)
     try:
+        check_essentials(store)
         for name in table_names(store):
             table = Table(store, name)
             if any(map(table.bad_columns, table.rows())) or table.has_holes:

@@ -1,7 +1,7 @@
 """Messages as they came while a loss was open. A restored store takes them again, in order."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rulwatch_daemon.store.database import Store
 
@@ -33,7 +33,7 @@ def drop_taken(store: Store) -> None:
     store.remember("kept_bytes", None)
 
 
-def hand_over(store: Store, rows: Iterable[Sequence[object]]) -> int:
+def hand_over(store: Store, rows: Iterable[Sequence[Any]]) -> int:
     """Have a restored store wait for another's rows of `kept`, but for those it has. Count them."""
     has_until = store.value("SELECT max(received) FROM kept") or 0
     new = ((*row[1:5], True) for row in rows if row[1] > has_until)

@@ -10,17 +10,20 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeVar
 
-from rulwatch_daemon.errors import InUseError, MovedError, StoreError, TooNewError
+from rulwatch_daemon.errors import DamageError, InUseError, MovedError, StoreError, TooNewError
 from rulwatch_daemon.names import REPLAY_PREFIX
 from rulwatch_daemon.store import files, losses
-from rulwatch_daemon.store.damage import UNREADABLE, find_damage
+from rulwatch_daemon.store.damage import UNREADABLE
 from rulwatch_daemon.store.database import Store, disk_advice
-from rulwatch_daemon.store.files import FILE_NAME, FORMAT, connect, explained, set_aside, wal_of
+from rulwatch_daemon.store.files import FILE_NAME, FORMAT, connect, explained, wal_of
 from rulwatch_daemon.store.losses import Loss
 from rulwatch_daemon.store.mark import Mark, read_mark, write_mark
-from rulwatch_daemon.store.salvage import Salvage
+from rulwatch_daemon.store.repair import repair_file, set_stray_wal_aside
+from rulwatch_daemon.store.watch import FileWatch, inode
 
-CHECKPOINT_INTERVAL = 5.0  # seconds that a commit stays only in the WAL, at most
+LOCK_NAME = "lock"
+REPAIR_REQUEST = "repair-requested"  # a file by which a reader tells the daemon of damage
+CHECKPOINT_INTERVAL = 5.0  # seconds
 # In bytes. The most is room for the index pages that a large fleet touches on every round.
 MIN_WAL, MAX_WAL = 2**17, 2**25
 WAL_SHARE = 1 / 16  # of the free space, on a disk that is too small for MAX_WAL
@@ -47,7 +50,7 @@ def lock_folder(state: Path) -> IO[str]:
         raise StoreError(f"{state} is a file; --state names the folder that holds the store")
     state.mkdir(parents=True, exist_ok=True)
     # The kernel drops this lock with the process, so a crash leaves nothing to clean up.
-    lock = (state / "lock").open("a")
+    lock = (state / LOCK_NAME).open("a")
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -64,13 +67,10 @@ class Writer(Store):
     def __init__(self, state: Path) -> None:
         super().__init__(sqlite3.connect(":memory:"))  # until it is opened
         self.state, self._path = state, state / FILE_NAME
-        self._watched = (self._path, wal_of(self._path), state / "lock")
         self._lock = lock_folder(state)
         self.mark = read_mark(state) or Mark()  # the furthest that this folder is known to have got
-        self.wal_limit = MAX_WAL
-        self.wal_size = 0
-        self._signature: tuple[int | None, ...] = ()
-        self._inodes: list[int | None] = []  # of the main file and the WAL, while they are open
+        self._wal_limit = MAX_WAL
+        self._watch: FileWatch | None = None  # while it is open
         self._record_ends: object = None
         self._acknowledging = False
         self._checkpointed_at, self._rows_at_checkpoint = 0.0, 0
@@ -96,17 +96,18 @@ class Writer(Store):
     @contextmanager
     def transaction(self) -> Iterator[None]:
         self._acknowledging = False
-        self.check_in_place()
+        watch = self.check_in_place()
         with super().transaction():
             yield
             ends = self.execute(_RECORD_ENDS).fetchone()
-            mark = self._advance() if self._acknowledging or ends != self._record_ends else None
+            advances = self._acknowledging or ends != self._record_ends
+            mark = self._advance() if advances else None
             self.check_in_place()
         self._record_ends = ends
         if mark:
             self._set_mark(mark)
-        self._look()
-        if self.wal_size > self.wal_limit:
+        watch.note_commit()
+        if watch.wal_size > self._wal_limit:
             self.checkpoint()
 
     def record_loss(self, loss: Loss, *copies: Mark | None) -> None:
@@ -114,16 +115,16 @@ class Writer(Store):
             losses.record(self, loss, self.mark, *copies)
             self.acknowledging()
 
-    def check_in_place(self) -> None:
-        """Writes to a deleted file succeed, and are gone at the next start."""
-        wal_size = self.wal_size
-        if self._look() != self._signature or self.wal_size < min(wal_size, self.wal_limit):
-            self._signature = ()
+    def check_in_place(self) -> FileWatch:
+        if not (self._watch and self._watch.is_untouched()):
             raise MovedError(f"{self._path} was deleted, replaced or changed by another program")
+        return self._watch
 
     def tend(self) -> None:
         """Call this every second or so, between transactions."""
         self.check_in_place()
+        if (self.state / REPAIR_REQUEST).exists():
+            raise DamageError("a scheduled backup has found damage in the store")
         is_due = time.monotonic() - self._checkpointed_at >= CHECKPOINT_INTERVAL
         if is_due and self.connection.total_changes != self._rows_at_checkpoint:
             self.checkpoint()
@@ -131,7 +132,7 @@ class Writer(Store):
     def checkpoint(self, *, shrink: bool = False) -> None:
         """Move the WAL into the main file, as far as readers and the disk allow. Never wait."""
         with suppress(sqlite3.OperationalError, StoreError, OSError):
-            self.check_in_place()
+            watch = self.check_in_place()
             try:
                 self._limit_wal()
                 _, frames, moved = self.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
@@ -139,12 +140,12 @@ class Writer(Store):
                 if frames == moved:
                     self._restart_wal(shrink=shrink)
             finally:
-                self._signature = () if self._is_gone() else self._look()
+                watch.note_checkpoint()
                 if shrink:
                     self._limit_wal()
 
     def wal_problem(self) -> str | None:
-        if self.wal_size > STUCK_WAL * self.wal_limit:
+        if self._watch and self._watch.wal_size > STUCK_WAL * self._wal_limit:
             return (
                 f"{wal_of(self._path)} keeps growing; make room on its disk, or close the program "
                 "that has kept the store open"
@@ -158,7 +159,10 @@ class Writer(Store):
         except MovedError:
             self.reopen()
             return
-        if isinstance(error, StoreError) or disk_advice(error):
+        if (self.state / REPAIR_REQUEST).exists():
+            self.repair()
+            (self.state / REPAIR_REQUEST).unlink(missing_ok=True)
+        elif isinstance(error, StoreError) or disk_advice(error):
             self.checkpoint(shrink=True)  # on a full disk, the WAL may have room to give
         elif not self.repair():
             raise error
@@ -175,10 +179,10 @@ class Writer(Store):
     def reopen(self) -> None:
         """After a MovedError. A file that is gone from its folder is still whole in our hands."""
         # If the folder cannot be made again, as in systemd's sandbox, the OSError ends the daemon.
-        if _inode(self._watched[2]) != os.fstat(self._lock.fileno()).st_ino:
+        if inode(self.state / LOCK_NAME) != os.fstat(self._lock.fileno()).st_ino:
             lock, self._lock = self._lock, lock_folder(self.state)
             lock.close()
-        rescued = self._rescue() if self._is_gone() else None
+        rescued = self._rescue() if self._watch and self._watch.is_gone() else None
         self._disconnect()
         with explained(self._path):
             self.open()
@@ -188,35 +192,12 @@ class Writer(Store):
     def repair(self) -> bool:
         """If the store is damaged, replace it with what can be read. Return whether it was."""
         self._disconnect()
-        repaired = self.state / ".repaired.db"
-        with explained(self._path), ExitStack() as stack:
-            old = Store(stack.enter_context(closing(connect(self._path, "mode=ro"))))
-            found = self._format_or_none(old)
-            if found and (found != FORMAT or not find_damage(old)):  # `_open` checks an older one
-                stack.close()
-                self._open()
-                return False
-            stack.callback(repaired.unlink, missing_ok=True)
-            repaired.unlink(missing_ok=True)  # a kill may have left one
-            with closing(connect(repaired, "mode=rwc")) as connection:
-                new = Store(connection)
-                new.execute("PRAGMA journal_mode = MEMORY")
-                files.migrate_from(new, 0)
-                with new.transaction():
-                    lost = Salvage(old, new).run() if found else "none of it could be read"
-                    # The mark may show a loss of its own, which the new id would hide.
-                    own, settled = Mark.of(new), losses.settled_stores(new)
-                    if own.changes and (behind := losses.compare(own, settled, self.mark)):
-                        losses.record(new, behind, self.mark)
-                    cause = f"the store was found damaged at {losses.moment(time.time())}: {lost}"
-                    losses.record(new, Loss("damaged" if found else "gone", cause), self.mark)
-            old.connection.close()
-            files.replace_store(self._path, repaired, "damaged")
+        was_damaged = repair_file(self._path, self.mark)
         self._open()
-        return True
+        return was_damaged
 
     def _open(self) -> None:
-        self._set_foreign_wal_aside()
+        set_stray_wal_aside(self._path, self.mark)
         self._use(connect(self._path, "mode=rwc"))
         is_new = not self.value("SELECT count(*) FROM sqlite_schema")
         found = 0 if is_new else files.format_of(self, self._path)
@@ -233,8 +214,7 @@ class Writer(Store):
             self.copy_to(self.state / f"format-{found}-backup.db")
         if found < FORMAT:
             files.migrate_from(self, found)
-        self._signature = self._look()
-        self._inodes = [_inode(path) for path in self._watched[:2]]
+        self._watch = FileWatch(self._path, self.state / LOCK_NAME)
         self._checkpointed_at, self._rows_at_checkpoint = time.monotonic(), -1
         if loss := losses.compare(own, settled, self.mark):
             self.record_loss(loss)
@@ -254,54 +234,30 @@ class Writer(Store):
         return mark
 
     def _set_mark(self, mark: Mark, *, durably: bool = False) -> None:
-        if mark.store == self.mark.store and mark.checkpointed < self.mark.checkpointed:
+        if mark.store != self.mark.store:
+            durably = True  # or the old `checkpointed` could make this store's WAL pass for a stray
+        elif mark.checkpointed < self.mark.checkpointed:
             mark = mark.model_copy(update={"checkpointed": self.mark.checkpointed})
         self.mark = mark
         write_mark(self.state, mark, durably=durably)
 
-    def _look(self) -> tuple[int | None, ...]:
-        """What changes if anyone else touches our files. Only a checkpoint writes the main one."""
-        try:
-            main, wal, lock = map(os.stat, self._watched)
-        except OSError:
-            return (None,)
-        self.wal_size = wal.st_size
-        return main.st_ino, main.st_size, main.st_mtime_ns, wal.st_ino, lock.st_ino
-
-    def _is_gone(self) -> bool:
-        """Whether a file that we have open is no longer the one of its name."""
-        return bool(self._inodes) and self._inodes != [_inode(path) for path in self._watched[:2]]
-
     def _limit_wal(self) -> None:
-        room = shutil.disk_usage(self.state).free + self.wal_size
-        self.wal_limit = max(MIN_WAL, min(MAX_WAL, int(room * WAL_SHARE)))
+        room = shutil.disk_usage(self.state).free + (self._watch.wal_size if self._watch else 0)
+        self._wal_limit = max(MIN_WAL, min(MAX_WAL, int(room * WAL_SHARE)))
         # SQLite cuts the file back to this when it starts over, so a larger one needs a checkpoint.
-        self.execute(f"PRAGMA journal_size_limit = {self.wal_limit}")
+        self.execute(f"PRAGMA journal_size_limit = {self._wal_limit}")
 
     def _restart_wal(self, *, shrink: bool) -> None:
         """The WAL starts over only at the next write, so make one.
 
         Until then, a flipped bit in it would bring back old pages over the newer ones in the file.
         """
-        self._set_mark(
-            self.mark.model_copy(update={"checkpointed": self.mark.changes}), durably=True
-        )
+        mark = self.mark.model_copy(update={"checkpointed": self.mark.changes})
+        self._set_mark(mark, durably=True)
         if shrink:
             self.execute("PRAGMA journal_size_limit = 0")
         self.remember("checkpoint", time.time())
         self._rows_at_checkpoint = self.connection.total_changes
-
-    def _set_foreign_wal_aside(self) -> None:
-        """SQLite applies a WAL to any file of its name, which would jumble an older copy."""
-        if not (self.mark.checkpointed and self._path.exists() and wal_of(self._path).exists()):
-            return
-        try:
-            with closing(connect(self._path, "immutable=1")) as alone:
-                changes = Mark.of(Store(alone)).changes
-        except UNREADABLE:  # as after a crash within a checkpoint, which the WAL will finish
-            return
-        if changes < self.mark.checkpointed:
-            set_aside(self._path, "stray", only_wal=True)
 
     def _rescue(self) -> Loss | None:
         copy = self.state / ".rescued.db"
@@ -315,33 +271,15 @@ class Writer(Store):
             f"the store's files were deleted or replaced at {losses.moment(time.time())}, and the "
             "daemon has written them back from what it had open"
         )
-        return Loss(
-            "rescued", cause + (f", keeping what it found as {found.name}" if found else "")
-        )
-
-    def _format_or_none(self, store: Store) -> int | None:
-        """None if not even the list of tables can be read."""
-        try:
-            store.value("SELECT count(*) FROM sqlite_schema")
-            return files.format_of(store, self._path)
-        except (*UNREADABLE, StoreError) as error:
-            if disk_advice(error) or isinstance(error, TooNewError):
-                raise
-            return None
+        aside = f", keeping what it found as {found.name}" if found else ""
+        return Loss("rescued", cause + aside)
 
     def _disconnect(self) -> None:
         """The last connection to close moves the WAL into the file, which may not be ours now."""
         with ExitStack() as stack:
-            if self._look() != self._signature:
-                with suppress(*UNREADABLE, StoreError):
+            if self._watch and not self._watch.is_untouched():
+                with suppress(*UNREADABLE):  # a reader that stays until after us prevents that
                     reader = stack.enter_context(closing(connect(self._path, "mode=ro")))
                     reader.execute("PRAGMA user_version")
             self.connection.close()
-        self._signature, self._inodes = (), []
-
-
-def _inode(path: Path) -> int | None:
-    try:
-        return path.stat().st_ino
-    except OSError:
-        return None
+        self._watch = None
