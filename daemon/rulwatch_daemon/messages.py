@@ -13,7 +13,7 @@ from pydantic import (
 
 from rulwatch_models.low_rul import Severity
 
-AlertKind = Literal["low_rul", "data_quality", "anomaly", "silent", "scorecard"]
+AlertKind = Literal["low_rul", "data_quality", "anomaly", "silent", "scorecard", "damaged"]
 AlertState = Literal["raised", "acknowledged", "cleared"]
 SensorFault = Literal["missing", "wild", "stuck", "shifted"]
 Ordinal = Annotated[int, Field(ge=1, lt=2**31)]

@@ -210,7 +210,8 @@ class Daemon:
         )
         self._stack = ExitStack()
         self.store = self._stack.enter_context(open_store(folder))
-        self.service = Service(self.store, Policy.load(self.settings))
+        policy = Policy.load(self.settings)
+        self.service = self.store.repairing(lambda: Service(self.store, policy))
         self._stack.callback(self.service.stop)
 
     def until(self, condition, *others: "Daemon"):

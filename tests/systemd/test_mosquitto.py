@@ -26,6 +26,7 @@ ACCESS = {
     "rul/north/17/rejected": ({"rulwatch"}, {"gateway", "operator"}),
     "rul/north/17/response": ({"rulwatch"}, {"operator"}),
     "rul/daemon/main/rejected": ({"rulwatch"}, {"gateway", "operator"}),
+    "rul/daemon/main/mark": ({"rulwatch"}, {"rulwatch"}),
     "rul/daemon/main/probe": ({"rulwatch"}, {"rulwatch"}),
     "rul/daemon/main/status": ({"rulwatch"}, {"gateway", "subscriber", "operator"}),
     "elsewhere": (set(), set()),

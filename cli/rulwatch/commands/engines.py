@@ -59,7 +59,7 @@ def sent_to_daemon(declaration: Callable[..., None]) -> None:
 def ack(
     engine: EngineArgument,
     kind: Annotated[
-        Literal["low_rul", "data_quality", "anomaly", "silent", "scorecard"],
+        Literal["low_rul", "data_quality", "anomaly", "silent", "scorecard", "damaged"],
         typer.Option(help="Which alert."),
     ] = "low_rul",
     revision: Annotated[

@@ -5,12 +5,13 @@ import shutil
 from contextlib import suppress
 from uuid import uuid4
 
+from rulwatch_daemon.admin.recovery import check_nothing_lost, check_sound
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.errors import BrokerError, StoreError
 from rulwatch_daemon.mqtt.remote import temporary_link
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store.engines import Engines
-from rulwatch_daemon.store.files import FILE_NAME, check_sqlite, read_file, read_store
+from rulwatch_daemon.store.files import FILE_NAME, check_sqlite, read_store
 from rulwatch_daemon.store.outbox import count_unsent
 from rulwatch_daemon.store.quarantine import count_held
 from rulwatch_daemon.web.config import WebConfig
@@ -43,10 +44,10 @@ def check_store(settings: Settings) -> str:
     free = shutil.disk_usage(nearest).free
     if free < MIN_FREE_BYTES:
         raise StoreError(f"only {free // 10**6} MB is free at {state}; make room")
+    check_nothing_lost(settings)
     if nearest != state / FILE_NAME:
         return f"none yet in {state}, {free / 10**9:.1f} GB free"
-    with read_file(nearest, migrate=False) as store:
-        store.check_integrity()
+    check_sound(nearest)
     with read_store(state) as store:
         return (
             f"{nearest}: {Engines(store).census().watched} engines, "

@@ -45,6 +45,7 @@ class Monitor:
         self.store, self.policy = store, policy
         self._context = Context(store, policy, reader)
         self.engines, self._journal = self._context.engines, self._context.journal
+        self.alerts = self._context.alerts
         self._policy_is_stored = store.recall("policy") == policy.summary()
 
     @contextmanager

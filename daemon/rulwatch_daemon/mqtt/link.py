@@ -107,9 +107,9 @@ class Link:
         """Send at QoS 1, and return the message id that its receipt will carry."""
         return self._client.publish(topic, payload, qos=1, retain=retain).mid
 
-    def publish_once(self, topic: str, payload: bytes) -> None:
+    def publish_once(self, topic: str, payload: bytes, *, retain: bool = False) -> None:
         """Send at QoS 0, as Sparkplug demands of commands."""
-        self._client.publish(topic, payload, qos=0)
+        self._client.publish(topic, payload, qos=0, retain=retain)
 
     def take(self) -> list[Delivery]:
         deliveries, self.inbox, self._inbox_bytes = self.inbox, [], 0

@@ -104,11 +104,24 @@ CREATE TABLE outbox (
 ) STRICT;
 CREATE INDEX outbox_alerts ON outbox (id) WHERE kind = 'alert';
 
+-- Messages as they came while the store had an open loss, so that a restored one can take them too.
+CREATE TABLE kept (
+    id       INTEGER PRIMARY KEY,
+    received REAL NOT NULL,
+    topic    TEXT NOT NULL,
+    payload  BLOB NOT NULL,
+    retained INTEGER NOT NULL,
+    waiting  INTEGER NOT NULL  -- 1 until this store has taken it
+) STRICT;
+CREATE INDEX kept_waiting ON kept (received) WHERE waiting;
+
 -- JSON values. `policy`: bundle, cap, sensors, confidence, thresholds and `columns` in force.
 -- `online_seconds`: ever spent online. `filters`: what the broker's session is subscribed to.
 -- `step`: the `cycle_step` in which `first_step` and `steps` count.
+-- `revisions`: after a loss or a restore, the number that alerts' revisions go on from.
+-- `mark`, `checkpoint`: see writer.py. `loss`, `settled`, `damaged`: see losses.py.
 -- `notify_salt`, and `notify:...` for each destination: see outputs/notify/.
--- `revisions`: after a restore, the number that alerts' revisions go on from.
+-- `kept_bytes`: the size of `kept`.
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
 
 -- The record, which only grows -------------------------------------------------------------------

@@ -47,3 +47,13 @@ CREATE TABLE trials (
     PRIMARY KEY (engine, life, series, cycle)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX misses ON trials (series, position, allowed, missed) WHERE missed NOT NULL;
+-- Messages as they came while the store had an open loss, so that a restored one can take them too.
+CREATE TABLE kept (
+    id       INTEGER PRIMARY KEY,
+    received REAL NOT NULL,
+    topic    TEXT NOT NULL,
+    payload  BLOB NOT NULL,
+    retained INTEGER NOT NULL,
+    waiting  INTEGER NOT NULL  -- 1 until this store has taken it
+) STRICT;
+CREATE INDEX kept_waiting ON kept (received) WHERE waiting;
