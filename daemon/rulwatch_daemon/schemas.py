@@ -13,8 +13,10 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from rulwatch_daemon import messages
 from rulwatch_daemon.inputs.payload import MAX_ARRAY_CYCLES
+from rulwatch_daemon.web.commands import AckRequest
 from rulwatch_daemon.web.detail import Detail
 from rulwatch_daemon.web.overview import Overview
+from rulwatch_daemon.web.sensors import Sensors
 
 _SENT = {
     "prediction": messages.Prediction,
@@ -24,6 +26,7 @@ _SENT = {
     "status": messages.Status,
     "api-fleet": Overview,
     "api-engine": Detail,
+    "api-sensors": Sensors,
 }
 _Cycles = Annotated[list[messages.CycleMessage], Field(min_length=1, max_length=MAX_ARRAY_CYCLES)]
 
@@ -38,6 +41,7 @@ def schemas() -> dict[str, str]:
     adapters: dict[str, TypeAdapter[Any]] = {
         "cycle": TypeAdapter(messages.CycleMessage | _Cycles),
         "command": messages.COMMAND,
+        "api-ack": TypeAdapter(AckRequest),
         **{name: TypeAdapter(model) for name, model in _SENT.items()},
     }
     found = {name: one.json_schema(schema_generator=_Generator) for name, one in adapters.items()}

@@ -1,6 +1,7 @@
 """The queries behind the web page, `status`, `history`, `export` and `preview`. They only read."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rulwatch_daemon.engine import Engine
@@ -9,47 +10,25 @@ from rulwatch_daemon.store.engines import REPLAYED, WATCHED
 
 Rows = Iterable[Any]  # tuples, with the columns that the query selects
 
-_OPEN = "id IN (SELECT engine FROM alerts WHERE state != 'cleared' AND {})"
-_GROUPS = {
-    # An engine that has left still counts while it has an alert, which nobody may overlook.
-    "all": f"({WATCHED} OR {_OPEN.format('TRUE')})",
-    "critical": _OPEN.format("kind IN ('low_rul', 'anomaly') AND severity = 'critical'"),
-    "warning": _OPEN.format("kind = 'low_rul' AND severity = 'warning'"),
-    "blind": "(outdated OR " + _OPEN.format("kind != 'low_rul'") + ")",
-}
-_STANDING = "SELECT id, fleet, name, status, life, heard, stale, prediction FROM engines"
+_IN_LIFE = "engine = ?1 AND life = ?2 AND superseded IS NULL"
 
 
-def search_engines(store: Store, query: Mapping[str, Any]) -> tuple[Any, int, list[Any]]:
-    """For the fields of the page's `Query`: each group's size, how many match, and their rows."""
-    store.connection.create_function("casefold", 1, str.casefold, deterministic=True)
-    values = {**query, "search": query["search"].strip().casefold()}
-    in_fleet = ":fleet IN ('', fleet)"
-    found = "(:search = '' OR instr(casefold(fleet || '/' || name), :search))"
-    chosen = f"{_GROUPS[query['show']]} AND {in_fleet} AND {found}"
-    totals = ", ".join(f"count(*) FILTER (WHERE {test})" for test in (*_GROUPS.values(), chosen))
-    counting = f"SELECT {totals} FROM engines WHERE {in_fleet}"
-    *counts, matching = store.execute(counting, values).fetchone()
-    # An outdated prediction ranks as if it had reached the threshold, so above every healthy one.
-    policy = store.recall("policy")
-    rules = [policy, *policy["fleets"].values()] if policy else []
-    values["threshold"] = min((rule["threshold"] for rule in rules), default=0)
-    order = (
-        "ORDER BY iif(outdated, min(lower, :threshold), lower) NULLS LAST, outdated DESC, lower,"
-        " fleet, name LIMIT coalesce(:limit, -1) OFFSET :offset"
+def standings(store: Store, engines: list[int]) -> Rows:
+    """These engines in this order, each with the times of the cycle that its figures are for."""
+    return store.execute(
+        """
+        SELECT engines.id, fleet, name, status, engines.life, newest, heard, stale, prediction,
+            cycles.time, received
+        FROM json_each(?) AS wanted JOIN engines ON engines.id = wanted.value
+        LEFT JOIN cycles ON cycles.id = (
+            SELECT max(id) FROM cycles
+            WHERE engine = engines.id AND life = engines.life AND superseded IS NULL
+            AND cycle = coalesce(json_extract(prediction, '$.cycle'), newest)
+        )
+        ORDER BY wanted.key
+        """,
+        (str(engines),),
     )
-    rows = store.execute(f"{_STANDING} WHERE {chosen} {order}", values).fetchall()
-    return dict(zip(_GROUPS, counts, strict=True)), matching, rows
-
-
-def engine_standing(store: Store, engine: Engine) -> list[Any]:
-    """This engine's row alone, in the form that `search_engines` gives."""
-    return store.execute(f"{_STANDING} WHERE id = ?", (engine.id,)).fetchall()
-
-
-def fleets(store: Store) -> list[str]:
-    query = f"SELECT DISTINCT fleet FROM engines WHERE {_GROUPS['all']} ORDER BY 1"
-    return [fleet for (fleet,) in store.execute(query)]
 
 
 def open_alerts(store: Store, engines: list[int]) -> Rows:
@@ -78,24 +57,60 @@ def newest_drift(store: Store, engine: Engine) -> bytes | None:
     return store.value("SELECT drift FROM engines WHERE id = ?", engine.id) or None
 
 
-def alert_changes(store: Store, engine: Engine, limit: int) -> Rows:
+def alert_changes(store: Store, engine: Engine, life: int, limit: int) -> Rows:
     query = "SELECT message FROM events WHERE engine = ? AND kind = 'alert' AND life = ?"
-    return store.execute(f"{query} ORDER BY id DESC LIMIT ?", (engine.id, engine.life, limit))
+    return store.execute(f"{query} ORDER BY id DESC LIMIT ?", (engine.id, life, limit))
 
 
-def thinned_predictions(store: Store, engine: Engine, run: int) -> Rows:
-    """Of each `run` cycles of the current life, the prediction with the lowest lower bound."""
-    # With min(), SQLite takes the other columns from the row that has the minimum. The newest
-    # cycle is a run of its own, and a voided cycle is left out.
+def thinned_predictions(store: Store, engine: Engine, life: int, last: int, run: int) -> Rows:
+    """Of each `run` cycles of a life, the prediction with the lowest lower bound."""
+    # With min(), SQLite takes the other columns from the row that has the minimum. The cycle
+    # `last` is a run of its own, and a voided cycle is left out.
     return store.execute(
-        """
+        f"""
         SELECT message, min(json_extract(message, '$.lower')) FROM predictions
         WHERE id IN (SELECT max(id) FROM predictions WHERE engine = ?1 AND life = ?2 GROUP BY cycle)
-        AND cycle IN (SELECT cycle FROM cycles WHERE engine=?1 AND life=?2 AND superseded IS NULL)
+        AND cycle IN (SELECT cycle FROM cycles WHERE {_IN_LIFE})
         GROUP BY (?3 - cycle + ?4 - 1) / ?4 ORDER BY cycle
         """,
-        (engine.id, engine.life, engine.newest, run),
+        (engine.id, life, last, run),
     )
+
+
+def ended_lives(store: Store, engine: Engine) -> Rows:
+    """Each with its lowest and highest stored cycle, when it ended and how."""
+    # The index of cycles knows no lives, so looking from both ends reads fewer than min and max.
+    stored = (
+        "SELECT cycle FROM cycles WHERE engine = ?1 AND life = ended.life AND superseded IS NULL"
+        " ORDER BY cycle"
+    )
+    return store.execute(
+        f"SELECT life, ({stored} LIMIT 1), ({stored} DESC LIMIT 1), ended, outcome"
+        " FROM ended_lives AS ended WHERE engine = ?1",
+        (engine.id,),
+    )
+
+
+def obeyed(store: Store, engine: Engine, action: str) -> Rows:
+    """Each command of one kind, oldest first: the life it left the engine in, when, who and why."""
+    return store.execute(
+        "SELECT life, at, json_extract(message, '$.command.by'),"
+        " json_extract(message, '$.command.note') FROM events WHERE engine = ? AND kind = 'command'"
+        " AND json_extract(message, '$.command.action') = ?"
+        " AND json_extract(message, '$.response.ok') ORDER BY id",
+        (engine.id, action),
+    )
+
+
+def count_cycles_by_layout(store: Store, engine: Engine, life: int) -> Counter[int]:
+    query = f"SELECT layout, count(*) FROM cycles WHERE {_IN_LIFE} GROUP BY layout"
+    return Counter(dict(store.execute(query, (engine.id, life))))
+
+
+def readings(store: Store, engine: Engine, life: int) -> Rows:
+    """One life as corrected, in order, and each cycle in its own layout."""
+    query = f"SELECT cycle, layout, readings FROM cycles WHERE {_IN_LIFE} ORDER BY cycle"
+    return store.execute(query, (engine.id, life))
 
 
 def cycles_received(store: Store, engine: int) -> Rows:

@@ -1,1 +1,1 @@
-"""The read-only web page and its API, served by a process of their own."""
+"""The web page and its API, served by a process of their own."""

@@ -1,4 +1,7 @@
-"""The web process. Its argument is a listening socket; its input a WebConfig, then Vitals."""
+"""The web process. Its input is a WebConfig, then Vitals.
+
+Its arguments are two sockets: one that listens, and one for commands to the daemon.
+"""
 
 import os
 import socket
@@ -17,13 +20,14 @@ def main() -> None:
     config, vitals = sys.stdin.buffer.readline(), sys.stdin.buffer.readline()
     if not vitals:
         return
-    pages = Pages(WebConfig.model_validate_json(config), Vitals.model_validate_json(vitals))
+    listener, daemon = (socket.socket(fileno=int(number)) for number in sys.argv[1:])
+    pages = Pages(WebConfig.model_validate_json(config), Vitals.model_validate_json(vitals), daemon)
     os.nice(NICENESS)
     threading.Thread(target=_follow_daemon, args=(pages,), daemon=True).start()
     options = uvicorn.Config(
         pages.app(), log_level="error", lifespan="off", ws="none", server_header=False
     )
-    uvicorn.Server(options).run([socket.socket(fileno=int(sys.argv[1]))])
+    uvicorn.Server(options).run([listener])
 
 
 def _follow_daemon(pages: Pages) -> None:

@@ -24,6 +24,7 @@ class WebConfig(BaseModel):
     host: str
     port: int
     token: str | None
+    operator_token: str | None
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -33,8 +34,14 @@ class WebConfig(BaseModel):
             state=settings.state.absolute(),
             host=host.strip("[]").lower(),
             port=int(port),
-            token=_read_token(settings.http_token_file) if settings.http_token_file else None,
+            token=_read_token(settings.http_token_file),
+            operator_token=_read_token(settings.http_operator_token_file),
         )
+        if config.token and config.token == config.operator_token:
+            raise SettingsError(
+                "http_operator_token_file holds the same token as http_token_file, so anyone who "
+                "may look could acknowledge; `openssl rand -hex 32` makes another"
+            )
         if not (config.is_loopback or config.token):
             raise SettingsError(
                 f"http = {settings.http} would show the fleet to other machines; "
@@ -72,7 +79,9 @@ class Vitals(BaseModel):
         return ". ".join(self.problems) or None
 
 
-def _read_token(file: Path) -> str:
+def _read_token(file: Path | None) -> str | None:
+    if file is None:
+        return None
     if not _TOKEN.fullmatch(token := file.read_bytes().strip()):
         raise SettingsError(
             f"{file} must hold a token of 16 to 512 ASCII characters without spaces; "

@@ -1,10 +1,11 @@
-"""Who may see the page, and what a browser may do with it."""
+"""Who may see the page, who may acknowledge, and what a browser may do with it."""
 
 import base64
 import secrets
 import socket
 from urllib.parse import urlsplit
 
+from starlette.exceptions import HTTPException
 from starlette.middleware.base import RequestResponseEndpoint
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -28,11 +29,26 @@ async def guard(config: WebConfig, request: Request, answer: RequestResponseEndp
         response = refusal(400, "foreign Host header; use the address that `http` names")
     elif config.token and not secrets.compare_digest(_token(request), config.token.encode()):
         response = refusal(401, "give the token as a bearer token, or as the password of any user")
-        response.headers["WWW-Authenticate"] = 'Basic realm="rulwatch"'
+        # An open page explains a changed token itself. A prompt would return at each update.
+        if not {"authorization", "x-requested-with"} <= set(request.headers):
+            response.headers["WWW-Authenticate"] = 'Basic realm="rulwatch"'
     else:
         response = await answer(request)
     response.headers.update(HEADERS)
     return response
+
+
+def check_operator(config: WebConfig, request: Request) -> None:
+    """The operator's token has a header of its own, which keeps other web sites out twice over.
+
+    A browser adds a password or a cookie to any site's request, but never this. And it lets another
+    site set such a header only if we agree beforehand (CORS), which we never do.
+    """
+    if not config.operator_token:
+        raise HTTPException(403, "acknowledging from the page is off; set http_operator_token_file")
+    given = request.headers.get("x-operator-token", "")
+    if not secrets.compare_digest(given.encode(), config.operator_token.encode()):
+        raise HTTPException(403, "that is not the operator's token")
 
 
 def _is_our_host(config: WebConfig, request: Request) -> bool:

@@ -2,15 +2,17 @@
 
 import time
 from collections import defaultdict
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, ConfigDict, Field
 
-from rulwatch_daemon.messages import Alert, Message, Prediction
-from rulwatch_daemon.store import Store, reports
+from rulwatch_daemon.messages import Alert, AlertKind, Message, Prediction
+from rulwatch_daemon.store import Store, ranking, reports
 
 Group = Literal["all", "critical", "warning", "blind"]
+Doubt = Literal["outdated", "stale"] | AlertKind
 
 
 class Query(Message):
@@ -32,11 +34,20 @@ class Standing(Message):
     engine: str
     status: Literal["running", "parked", "retired", "moved"]
     life: int
+    cycle: int | None
+    """The newest of this life that is stored."""
     heard: AwareDatetime
+    """When it last reported, even if nothing of that could be used."""
+    as_of: AwareDatetime | None
+    """How old the figures are: when the predicted cycle, or else the newest, ran or arrived."""
+    doubt: Doubt | None
+    """The gravest reason not to rely on the figures: `outdated`, the kind of an open alert other
+    than `low_rul`, or `stale`."""
     stale: bool
     """Whether it is still to be judged under a new bundle or threshold."""
-    threshold: float
-    critical: float
+    threshold: float | None
+    """Null, like `critical`, where nothing predicts RUL."""
+    critical: float | None
     prediction: Prediction | None
     """The newest of this life."""
     alerts: list[Alert]
@@ -47,58 +58,91 @@ class Overview(Message):
     """Served at `/api/fleet`, and printed by `rulwatch status --json`."""
 
     now: AwareDatetime
+    problem: str | None
+    """Why the daemon cannot be relied on, as `/healthz` says. Any figure may then be old."""
     bundle: str | None
-    """Null, like `cap` and `confidence`, until the daemon has first been online."""
+    """Null, like `cap` and `confidence`, until the daemon has first been online.
+    Those two are also null where nothing predicts RUL."""
     cap: int | None
     """A RUL of this many cycles stands for "this much or more"."""
     confidence: float | None
     fleets: list[str]
     counts: dict[Group, int]
-    """Engines in the chosen fleet: all, those with a critical `low_rul` or `anomaly`, those with a
-    `low_rul` warning, and those with any other kind of alert or an outdated prediction."""
+    """Engines in the chosen fleet: all, those whose worst `low_rul`, `anomaly` or `scorecard` is
+    critical, those whose worst is a warning, and those with any alert but `low_rul` or with an
+    outdated prediction."""
     matching: int
     """Engines that fit the query, on this page and all others."""
     engines: list[Standing]
-    """The lowest lower bound first. Outdated predictions come before all that are above their
-    threshold, and engines with no prediction last."""
+    """The lowest lower bound first. Engines that may be far worse than predicted come before all
+    that are above their threshold, and others with no prediction last. An engine whose whole name
+    was searched for leads."""
 
 
-def overview(store: Store, query: Query) -> Overview:
-    counts, matching, rows = reports.search_engines(store, dict(query))
+def overview(store: Store, query: Query, problem: str | None = None) -> Overview:
+    counts, matching, ids = ranking.search_engines(store, dict(query))
     policy = store.recall("policy") or {}
     return Overview(
-        now=_moment(time.time()),
+        now=moment(time.time()),
+        problem=problem,
         bundle=policy.get("bundle"),
         cap=policy.get("cap"),
         confidence=policy.get("confidence"),
-        fleets=reports.fleets(store),
+        fleets=ranking.fleets(store),
         counts=counts,
         matching=matching,
-        engines=standings(store, rows),
+        engines=standings(store, ids),
     )
 
 
-def standings(store: Store, rows: list[Any]) -> list[Standing]:
+def standings(store: Store, ids: list[int]) -> list[Standing]:
     alerts = defaultdict(list)
-    for engine, message in reports.open_alerts(store, [row[0] for row in rows]):
+    for engine, message in reports.open_alerts(store, ids):
         alerts[engine].append(Alert.model_validate_json(message))
-    policy = store.recall("policy")
-    return [
-        Standing(
+    policy, found = store.recall("policy") or {}, []
+    for row in reports.standings(store, ids):
+        id_, fleet, name, status, life, newest, heard, stale, message, ran, received = row
+        # Without a bundle that predicts, what an earlier one said is only history.
+        is_predicted = message and policy.get("cap")
+        prediction = Prediction.model_validate_json(message) if is_predicted else None
+        rule = (policy.get("fleets") or {}).get(fleet, policy)
+        standing = Standing(
             fleet=fleet,
             engine=name,
             status=status,
             life=life,
-            heard=_moment(heard),
+            cycle=newest,
+            heard=moment(heard),
+            as_of=received and _as_of(ran, received),
+            doubt=_doubt(prediction, alerts[id_], stale=stale),
             stale=stale,
-            threshold=policy["fleets"].get(fleet, policy)["threshold"],
-            critical=policy["fleets"].get(fleet, policy)["critical"],
-            prediction=prediction and Prediction.model_validate_json(prediction),
+            threshold=rule.get("threshold"),
+            critical=rule.get("critical"),
+            prediction=prediction,
             alerts=alerts[id_],
         )
-        for id_, fleet, name, status, life, heard, stale, prediction in rows
-    ]
+        found.append(standing)
+    return found
 
 
-def _moment(seconds: float) -> datetime:
+def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(int(seconds), UTC)
+
+
+def _as_of(ran: str | None, received: float) -> datetime:
+    """Not the prediction's `issued`, which a new threshold renews without any new reading.
+
+    A cycle from a backlog is as old as its own time says, but none is newer than its arrival.
+    """
+    with suppress(TypeError, ValueError):  # it gave no time
+        return min(moment(received), datetime.fromisoformat(ran or ""))
+    return moment(received)
+
+
+def _doubt(prediction: Prediction | None, alerts: list[Alert], *, stale: bool) -> Doubt | None:
+    if prediction and prediction.outdated:
+        return "outdated"
+    kinds = [alert.kind for alert in alerts if alert.kind != "low_rul"]
+    if kinds:
+        return "silent" if "silent" in kinds else kinds[0]
+    return "stale" if stale else None

@@ -1,7 +1,8 @@
 """The daemon's side of the web page: keeping its process alive, and told how the daemon is.
 
 A thread would share the interpreter's lock with the main loop, so that every request would slow
-monitoring. A process shares only the store, which it reads, and a pipe, which it cannot answer on.
+monitoring. A process shares only the store, which it reads, a pipe for the vitals, and the sockets
+of commands.py.
 """
 
 import socket
@@ -9,7 +10,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import structlog
 from prometheus_client import generate_latest
@@ -17,6 +18,7 @@ from prometheus_client import generate_latest
 from rulwatch_daemon import health
 from rulwatch_daemon.metrics import REGISTRY
 from rulwatch_daemon.settings import Settings
+from rulwatch_daemon.web.commands import PageCommands
 from rulwatch_daemon.web.config import Vitals, WebConfig
 
 # All in seconds.
@@ -27,30 +29,32 @@ log = structlog.get_logger()
 
 
 @contextmanager
-def web_page(settings: Settings) -> Iterator[None]:
-    """Serve the page for as long as this lasts. Only unsafe settings make it raise."""
+def web_page(settings: Settings) -> Iterator[PageCommands | None]:
+    """Serve the page for as long as this lasts. Only unsafe settings make it raise.
+
+    It gives the commands that come from the page, if the settings allow any.
+    """
     if settings.http == "off":
-        yield
+        yield None
         return
-    stop = threading.Event()
-    keeper = threading.Thread(
-        target=_keep_serving, args=(WebConfig.of(settings), stop), daemon=True
-    )
-    keeper.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        keeper.join(RETRY)
+    config, stop = WebConfig.of(settings), threading.Event()
+    with closing(PageCommands()) as commands:
+        keeper = threading.Thread(target=_keep_serving, args=(config, commands, stop), daemon=True)
+        keeper.start()
+        try:
+            yield commands if config.operator_token else None
+        finally:
+            stop.set()
+            keeper.join(RETRY)
 
 
-def _keep_serving(config: WebConfig, stop: threading.Event) -> None:
+def _keep_serving(config: WebConfig, commands: PageCommands, stop: threading.Event) -> None:
     logged = None
     while not stop.is_set():
         try:
             with _listen(config) as listener:
                 logged = None
-                _serve(config, listener, stop)
+                _serve(config, listener, commands, stop)
         except (OSError, UnicodeError) as error:
             reason = "its process ended" if isinstance(error, BrokenPipeError) else str(error)
             if reason != logged:
@@ -64,11 +68,14 @@ def _listen(config: WebConfig) -> socket.socket:
     return socket.create_server((config.host, config.port), family=family)
 
 
-def _serve(config: WebConfig, listener: socket.socket, stop: threading.Event) -> None:
+def _serve(
+    config: WebConfig, listener: socket.socket, commands: PageCommands, stop: threading.Event
+) -> None:
+    sockets = [listener.fileno(), commands.page_end.fileno()]
     # -P keeps the working folder off the import path, and a group of its own keeps Ctrl-C away.
-    command = [sys.executable, "-P", "-m", "rulwatch_daemon.web", str(listener.fileno())]
+    command = [sys.executable, "-P", "-m", "rulwatch_daemon.web", *map(str, sockets)]
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], process_group=0
+        command, stdin=subprocess.PIPE, pass_fds=sockets, process_group=0
     ) as process:
         assert process.stdin
         host = f"[{config.host}]" if ":" in config.host else config.host

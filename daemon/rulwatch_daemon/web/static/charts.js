@@ -1,9 +1,10 @@
 // The drawings. Horizontal places are percentages, so that they fit any width.
 
 import { svg } from "./dom.js";
-import { count, intervalText, rulText, tone } from "./words.js";
+import { count, intervalText, isNews, rulText, tone } from "./words.js";
 
 const HEIGHT = 300;
+const SENSOR_HEIGHT = 64;
 const share = (value, whole) => `${((100 * Math.min(value, whole)) / whole).toFixed(2)}%`;
 
 // An interval on a track from 0 to the cap, with the engine's threshold marked.
@@ -29,11 +30,13 @@ export function driftBar(drift, widest) {
 }
 
 // RUL over a life: its band, each model's own estimate, the thresholds, and where alerts were raised.
-export function lifeChart({ history, changes, cap, threshold, critical, prediction }, models) {
+// `colour` is that of the newest point.
+export function lifeChart({ history, changes, cap, threshold, critical }, models, colour) {
+  const top = cap ?? Math.ceil(Math.max(1, ...history.map((point) => point.upper))); // its bundle may be gone
   const first = history[0].cycle;
   const length = Math.max(history.at(-1).cycle - first, 10);
   const x = (cycle) => share(cycle - first, length);
-  const y = (value) => +(HEIGHT * (1 - Math.min(value, cap) / cap)).toFixed(1);
+  const y = (value) => +(HEIGHT * (1 - Math.min(value, top) / top)).toFixed(1);
   const points = (read, from = history) =>
     from.filter((point) => read(point) !== undefined).map((point) => `${point.cycle - first},${y(read(point))}`);
   const level = (value, kind) => svg.line({ class: kind, x2: "100%", y1: y(value), y2: y(value) });
@@ -43,14 +46,16 @@ export function lifeChart({ history, changes, cap, threshold, critical, predicti
   ];
   const band = [...points((p) => p.upper), ...points((p) => p.lower, [...history].reverse())];
   const newest = history.at(-1);
-  const raised = changes.filter((a) => a.kind === "low_rul" && a.state === "raised" && a.cycle >= first);
+  const raised = changes
+    .filter((a) => a.kind === "low_rul" && a.state === "raised" && a.cycle >= first && isNews(a, changes))
+    .sort((a, b) => (a.severity === "critical") - (b.severity === "critical")); // red is drawn on top
   return svg.svg(
     { class: "life", height: HEIGHT, role: "img", "aria-label": "Remaining useful life by cycle" },
-    [...ticks(0, 0.92 * cap, 5), cap].map((value) => [
+    [...ticks(0, 0.92 * top, 5), top].map((value) => [
       level(value, "grid"),
       svg.text({ class: "left", x: -8, y: y(value) + 4 }, count(value) + (value === cap ? "+" : "")),
     ]),
-    ticks(first, first + length, 8).map((cycle) =>
+    ticks(first, first + length, innerWidth < 600 ? 4 : 8).map((cycle) =>
       svg.text({ class: "under", x: x(cycle), y: HEIGHT + 20 }, count(cycle)),
     ),
     svg.svg(
@@ -61,17 +66,34 @@ export function lifeChart({ history, changes, cap, threshold, critical, predicti
       ),
       svg.polyline({ class: "estimate", points: points((p) => p.rul).join(" ") }),
     ),
-    limit(threshold, "warning"),
+    threshold && limit(threshold, "warning"),
     critical < threshold && limit(critical, "critical"),
     svg.line({ class: "newest", x1: x(newest.cycle), x2: x(newest.cycle), y1: y(newest.lower), y2: y(newest.upper) }),
-    svg.circle({ class: prediction.outdated ? "blind" : "calm", cx: x(newest.cycle), cy: y(newest.rul), r: 4.5 }),
-    raised.map((alert) => svg.circle({ class: alert.severity, cx: x(alert.cycle), cy: y(alert.lower), r: 5.5 })),
+    svg.circle({ class: `end ${colour}`, cx: x(newest.cycle), cy: y(newest.rul), r: 4.5 }),
+    raised.map((alert) => svg.circle({ class: `raised ${alert.severity}`, cx: x(alert.cycle), cy: y(alert.lower), r: 5.5 })),
     history.map((point) =>
       svg.line(
         { class: "hover", x1: x(point.cycle), x2: x(point.cycle), y2: HEIGHT },
         svg.title({}, `Cycle ${point.cycle}: ${rulText(point, cap)} (${intervalText(point, cap)})`),
       ),
     ),
+  );
+}
+
+// A channel from `bottom` to `top`: the band between its lows and highs, broken where it was missing.
+export function sensorChart({ name, low, high }, cycles, bottom, top) {
+  const length = Math.max(cycles.at(-1) - cycles[0], 1);
+  const y = (value) => (SENSOR_HEIGHT * (top > bottom ? (top - value) / (top - bottom) : 0.5)).toFixed(1);
+  const point = (values) => (i) => `${cycles[i] - cycles[0]},${y(values[i])}`;
+  const stretches = [[]];
+  low.forEach((value, i) => (value === null ? stretches.push([]) : stretches.at(-1).push(i)));
+  const outline = (stretch) => `M${[...stretch.map(point(high)), ...stretch.map(point(low)).reverse()].join(" ")}Z`;
+  const path = (kind, chosen) => svg.path({ class: kind, d: stretches.filter(chosen).map(outline).join("") });
+  const frame = { height: SENSOR_HEIGHT, viewBox: `0 0 ${length} ${SENSOR_HEIGHT}`, preserveAspectRatio: "none" };
+  return svg.svg(
+    { class: "sensor calm", role: "img", "aria-label": `${name} by cycle`, ...frame },
+    path("line", (stretch) => stretch.length > 1),
+    path("lone", (stretch) => stretch.length === 1),
   );
 }
 

@@ -2,6 +2,7 @@
 
 export const html = builder("http://www.w3.org/1999/xhtml");
 export const svg = builder("http://www.w3.org/2000/svg");
+export const byId = (id) => document.getElementById(id);
 
 // `html.a({href}, "text")` makes an element. A child or attribute that is null or false is left out.
 function builder(namespace) {
@@ -21,7 +22,8 @@ function isPresent(value) {
 }
 
 // Give `parent` these children, touching only what differs, so that focus and selection survive.
-export function patch(parent, children) {
+export function patch(parent, nested) {
+  const children = nested.flat(Infinity).filter(Boolean);
   children.forEach((fresh, index) => {
     const old = parent.childNodes[index];
     if (!old) {
@@ -35,7 +37,17 @@ export function patch(parent, children) {
   while (parent.childNodes.length > children.length) parent.lastChild.remove();
 }
 
-// The address of a view. All that the page shows follows from it, so it can be bookmarked.
-export function address(fields) {
-  return "#" + new URLSearchParams(Object.entries(fields).filter(([, value]) => value));
+// An element that is drawn again, or moves, is known by its `data-key`. Return whether it was found.
+export function focusOn(key) {
+  const found = [...document.querySelectorAll("[data-key]")].find((one) => one.dataset.key === key && one.offsetParent);
+  found?.focus({ preventScroll: true });
+  return Boolean(found);
+}
+
+// The focus follows its engine to a new rank. If that has left the page, it stays with the list.
+export function keepingFocus(update) {
+  const { key } = document.activeElement.dataset;
+  const region = document.activeElement.closest('[id][tabindex="-1"]');
+  update();
+  if (key && document.activeElement.dataset.key !== key && !focusOn(key)) region?.focus({ preventScroll: true });
 }

@@ -1,29 +1,46 @@
 // The fleet's view: which engines need a slot, and how soon.
 
+import { address, turnBackIfPastEnd } from "./address.js";
+import { get, parameters } from "./api.js";
 import { intervalBar } from "./charts.js";
-import { address, html, patch } from "./dom.js";
-import { ago, alertBadge, count, intervalText, notes, notice, OUTDATED, percent, rulText, table, tone } from "./words.js";
+import { byId, html, patch } from "./dom.js";
+import {
+  ago, alertBadge, count, dueDate, headline, intervalText, isOld, muted, notes, notice, pager, percent, table,
+} from "./words.js";
 
-export const PAGE = 50;
+const PAGE = 50;
 
 const GROUPS = {
   all: ["Engines", "being watched"],
-  critical: ["Critical", "little life left, or an anomaly"],
-  warning: ["Warning", "plan maintenance"],
+  critical: ["Critical", "act now"],
+  warning: ["Warning", "plan maintenance, or a check"],
   blind: ["Data problems", "silent, outdated, or in doubt"],
 };
 
-export function showFleet(overview, query) {
-  const { offset, ...filters } = query;
-  const byId = (id) => document.getElementById(id);
-  document.title = "Fleet · rulwatch";
-  patch(byId("counts"), Object.keys(GROUPS).map((group) => tile(group, overview.counts[group], filters)));
+const filtersOf = ({ fleet, search, show }) => ({ fleet, search, show });
+
+export const load = (query) => get("api/fleet", { ...filtersOf(query), offset: query.offset, limit: PAGE });
+
+export function show(overview, query) {
   const fleets = [...new Set(["", ...overview.fleets, query.fleet ?? ""])];
   patch(byId("fleet"), fleets.map((fleet) => html.option({ value: fleet }, fleet || "All fleets")));
+  const order = `, the most urgent first · bundle ${overview.bundle ?? "none"}`;
+  const list = overview.engines.length
+    ? [engines(overview), pager(query, overview.engines.length, overview.matching, PAGE, order)]
+    : [nothing(overview)];
+  draw(overview.counts, list, query);
+  turnBackIfPastEnd(query, overview.matching, PAGE);
+}
+
+export const showInstead = (notice, query) => draw({}, [notice], query);
+
+function draw(counts, list, query) {
+  const filters = filtersOf(query);
+  document.title = "Fleet · rulwatch";
+  patch(byId("counts"), Object.keys(GROUPS).map((group) => tile(group, counts[group], filters)));
   byId("fleet").value = query.fleet ?? "";
-  byId("export").href = "api/fleet.csv?" + new URLSearchParams(filters);
-  const listed = overview.engines.length > 0;
-  patch(byId("engines"), listed ? [engines(overview), pager(overview, query)] : [nothing(overview)]);
+  byId("export").href = `api/fleet.csv?${parameters(filters)}`;
+  patch(byId("engines"), list);
 }
 
 function tile(group, number, filters) {
@@ -33,56 +50,58 @@ function tile(group, number, filters) {
       class: `card tile ${number && group !== "all" ? group : "plain"}`,
       href: address({ ...filters, show: group !== "all" && group }),
       "aria-current": group === (filters.show ?? "all") && "true",
+      "data-key": `group ${group}`,
     },
     html.span({}, title),
-    html.strong({}, count(number)),
+    html.strong({}, number === undefined ? "?" : count(number)),
     html.small({}, meaning),
   );
 }
 
 function engines({ engines, cap, confidence, now }) {
+  const predictions = cap && {
+    "Cycles left (RUL)": "number rul",
+    [`${percent(confidence)} interval`]: "number interval",
+    [`0 to ${count(cap)} cycles`]: "drawing",
+    "Earliest due": "number due labelled",
+  };
   const columns = {
-    Engine: "name",
-    Fleet: "name muted",
-    Cycle: "number muted",
-    RUL: "number",
-    [`${percent(confidence)} interval`]: "number",
-    [`0 to ${count(cap)} cycles, with the threshold`]: "drawing",
+    Engine: "name engine",
+    Fleet: "name muted fleet",
+    Cycle: "number muted cycle labelled",
+    ...predictions,
     "Alerts and flags": "tags",
-    "Last heard": "number muted",
+    "As of": "number muted age labelled",
   };
   const row = (engine) => {
-    const { fleet } = engine;
-    const link = html.a({ href: address({ fleet, engine: engine.engine }) }, engine.engine);
-    return [link, fleet, ...figures(engine, cap, now), [engine.alerts.map(alertBadge), notes(engine)], ago(engine.heard, now)];
+    const href = address({ fleet: engine.fleet, engine: engine.engine });
+    const cycle = engine.prediction?.cycle ?? engine.cycle;
+    return [
+      html.a({ href, "data-key": href }, engine.engine),
+      engine.fleet,
+      cycle !== null && count(cycle),
+      ...(cap ? figures(engine, cap, now) : []),
+      [engine.alerts.map(alertBadge), notes(engine)],
+      engine.as_of && ago(engine.as_of, now),
+    ];
   };
-  return table(columns, engines.map(row));
+  const legend = cap
+    ? "RUL is remaining useful life, in cycles. A figure with a question mark is in doubt."
+    : "No bundle predicts remaining useful life here, so an engine without an alert may still be near failure.";
+  return html.div({}, html.p({ class: "legend" }, legend), table(columns, engines.map(row)));
 }
 
 function figures(engine, cap, now) {
   const { prediction } = engine;
-  if (!prediction) return ["", "", "", html.span({ class: "muted" }, "No prediction")];
-  const [cycle, interval] = [count(prediction.cycle), intervalText(prediction, cap)];
-  const headline = (text, title) => html.strong({ class: tone(engine), title }, text);
-  if (!prediction.outdated) return [cycle, headline(rulText(prediction, cap)), interval, intervalBar(prediction, engine, cap)];
-  const muted = (...text) => html.span({ class: "muted" }, text);
-  return [cycle, headline("Outdated", OUTDATED), muted(`was ${interval}`), muted("Last predicted ", ago(prediction.issued, now))];
-}
-
-function pager({ engines, matching, bundle }, query) {
-  const offset = Number(query.offset ?? 0);
-  const end = offset + engines.length;
-  const turn = (text, to) => html.a({ class: "button", href: address({ ...query, offset: to }) }, text);
-  return html.footer(
-    {},
-    html.span({}, `${count(offset + 1)} to ${count(end)} of ${count(matching)}, the lowest lower bound first · bundle ${bundle}`),
-    offset > 0 && turn("Previous", Math.max(offset - PAGE, 0)),
-    end < matching && turn("Next", end),
-  );
+  if (!prediction) return [muted("No prediction"), null, null, null];
+  const interval = intervalText(prediction, cap);
+  const due = prediction.due?.earliest && dueDate(prediction.due.earliest, now);
+  if (isOld(engine)) return [headline(engine, cap), muted(`was ${interval}`), null, due && muted("was ", due)];
+  return [headline(engine, cap), interval, intervalBar(prediction, engine, cap), due];
 }
 
 function nothing({ fleets }) {
-  if (fleets.length) return notice("No engines match", html.a({ href: "#" }, "Show all engines"));
+  if (fleets.length) return notice("No engines match", html.a({ href: "#", "data-key": "all" }, "Show all engines"));
   return notice(
     "No engines yet",
     "An engine appears here as soon as its first cycle arrives over MQTT.",

@@ -1,82 +1,99 @@
 // Keeps the view that the address names up to date, and says so when it cannot.
 
-import { address } from "./dom.js";
-import { showEngine } from "./engine.js";
-import { PAGE, showFleet } from "./fleet.js";
-import { clock, sentence } from "./words.js";
+import { address, changeQuery, currentQuery } from "./address.js";
+import { get } from "./api.js";
+import { byId, html, keepingFocus, patch } from "./dom.js";
+import * as engine from "./engine.js";
+import * as fleet from "./fleet.js";
+import { backToFleet, notePlace, takePlace } from "./places.js";
+import { clock, notice, sentence } from "./words.js";
 
+// To add a view NAME, give index.html a <main id="NAME-view"> and a link to #view=NAME, and list
+// here a module with `load(query)`, `show(data, query)` and `showInstead(notice, query)`.
+const VIEWS = { fleet, engine };
 const REFRESH = 2000; // milliseconds
-const PATIENCE = 15000;
 
-const byId = (id) => document.getElementById(id);
-const currentQuery = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-let fleetAddress = "#"; // where an engine's view leads back to
 let round = 0;
 let timer;
-let answered;
-
-async function get(path, query = {}) {
-  // Not a relative address, which would inherit a password written in the page's own.
-  const url = new URL(`${path}?${new URLSearchParams(query)}`, location.origin + location.pathname);
-  const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE) });
-  return response.json();
-}
+let last; // the latest answer: the address that it was for, its data, and when it came
 
 async function refresh() {
   clearTimeout(timer);
   const mine = ++round;
   const query = currentQuery();
-  const wanted = query.engine ? get("api/engine", query) : get("api/fleet", { ...query, limit: PAGE });
-  const answers = await Promise.all([get("healthz"), wanted]).catch(() => null);
+  const name = query.engine ? "engine" : Object.hasOwn(VIEWS, query.view) ? query.view : "fleet";
+  const [health, answer] = await Promise.allSettled([get("healthz"), VIEWS[name].load(query)]);
   if (mine !== round) return; // the address has changed since
   timer = setTimeout(refresh, REFRESH);
-  if (answers) {
-    answered = new Date();
-    show(query, ...answers);
-  } else {
-    const since = answered ? ` These figures are from ${clock(answered)}.` : "";
-    report("No answer", `The daemon does not answer, and may not be monitoring.${since}`);
-  }
+
+  const error = answer.reason;
+  const isUnknown = [400, 404].includes(error?.status) && Boolean(health.value);
+  if (!error) last = { address: address(query), data: answer.value, at: Date.now() };
+  // Old figures may stay, under a warning, but never under another address than their own.
+  if (isUnknown || last?.address !== address(query)) last = null;
+  report(health.value, isUnknown ? null : (error ?? health.reason));
+  keepingFocus(() => {
+    for (const other of Object.keys(VIEWS)) byId(`${other}-view`).hidden = other !== name;
+    if (last) VIEWS[name].show(aged(last), query);
+    else VIEWS[name].showInstead(isUnknown ? unknown(error, query) : unanswered(name), query);
+  });
+  if (mine !== round) return; // the view has corrected its address
+  document.body.classList.remove("loading");
+  takePlace();
 }
 
-function show(query, health, body) {
-  byId("fleet-view").hidden = Boolean(body.error || query.engine);
-  byId("engine-view").hidden = Boolean(body.error || !query.engine);
-  if (health.problem) {
-    report("Not monitoring", `${sentence(health.problem)}, so these figures may be out of date.`);
-  } else {
-    report(health.ok ? `Live · ${health.name}` : "No answer", body.error && `${sentence(body.error)}.`);
-  }
-  if (body.error) return;
-  if (query.engine) {
-    showEngine(body, fleetAddress);
-  } else {
-    fleetAddress = address(query);
-    showFleet(body, query);
-  }
+// Ages go on growing while there is no answer, so that nothing stays "just now".
+function aged({ data, at }) {
+  return { ...data, now: new Date(Date.parse(data.now) + Date.now() - at).toISOString() };
 }
 
-function report(state, trouble) {
-  if (byId("health").textContent !== state) byId("health").textContent = state;
-  byId("health").className = state.startsWith("Live") ? "live" : "critical";
-  byId("trouble").hidden = !trouble;
-  if (byId("trouble").textContent !== (trouble ?? "")) byId("trouble").textContent = trouble ?? "";
+function unknown(error, { fleet, engine, life }) {
+  return notice(
+    "Not found",
+    `${sentence(error.message)}.`,
+    life && html.a({ href: address({ fleet, engine }) }, "Show its current life"),
+    engine && html.a({ href: address({ search: engine }) }, "Search every fleet for this name"),
+    html.a({ href: "#" }, "Show all engines"),
+  );
 }
 
-function filter(fields) {
-  history.replaceState(null, "", address({ ...currentQuery(), offset: 0, ...fields }));
-  refresh();
+function unanswered(view) {
+  return notice("Nothing to show", "This view could not be loaded. The page keeps trying.", view !== "fleet" && backToFleet());
+}
+
+function report(health, error) {
+  const [state, trouble] = describe(health, error);
+  const since = error && last ? ` These figures are from ${clock(last.at)}.` : "";
+  patch(byId("health"), [html.span({ class: trouble ? "critical" : "live" }, state)]);
+  patch(byId("trouble"), trouble ? [html.p({}, trouble + since)] : []);
+  document.body.classList.toggle("unhealthy", Boolean(trouble));
+}
+
+// A word for the corner of the page, and the banner's text if anything is wrong.
+function describe(health, error) {
+  if (error?.status === 401) return ["Signed out", `${sentence(error.message)}. Reload the page to give the new one.`];
+  if (error && !error.status) return ["No answer", "The daemon does not answer, and may not be monitoring."];
+  const problems = [health?.problem, error?.message].filter(Boolean).map((text) => `${sentence(text)}. `);
+  if (!problems.length) return [`Live · ${health.name}`];
+  return ["Not healthy", `${problems.join("")}Figures may be out of date, and alerts may not be getting out.`];
 }
 
 function arrive() {
-  byId("search").value = currentQuery().search ?? "";
-  scrollTo(0, 0);
+  const query = currentQuery();
+  notePlace(query);
+  byId(query.engine ? "sensor-search" : "search").value = query.search ?? "";
+  document.body.classList.add("loading");
   refresh();
 }
 
-byId("search").addEventListener("input", (event) => filter({ search: event.target.value }));
-byId("fleet").addEventListener("change", (event) => filter({ fleet: event.target.value }));
+for (const id of ["search", "sensor-search"]) {
+  byId(id).addEventListener("input", (event) => changeQuery({ search: event.target.value, offset: 0 }));
+}
+byId("fleet").addEventListener("change", (event) => changeQuery({ fleet: event.target.value, offset: 0 }));
 addEventListener("hashchange", arrive);
+addEventListener("acknowledged", refresh);
+// An answer that cannot be drawn, as after an upgrade, must not leave the last one looking live.
+addEventListener("unhandledrejection", () => report(null, { status: 500, message: "the page has failed; reload it" }));
 // A hidden tab's timers are slowed, so it may be far behind when it is looked at again.
 document.addEventListener("visibilitychange", refresh);
 arrive();
