@@ -1,14 +1,15 @@
-import os
-import shutil
 from contextlib import closing
 
 import pytest
-from selenium import webdriver
 
-from rulwatch_replay.mosquitto import HOST, Mosquitto
+from rulwatch_replay.mosquitto import Mosquitto
 from tests.broker import Command, Subscriber
 from tests.conftest import need
+from tests.web.browsing import SCREENS, Page, find_chromium, open_browser
 from tests.web.fleet import FORMULA, MARKUP, Daemon, life
+from tests.web.servers import Proxy
+from tests.web.site import open_site
+from tests.web.stores import record_only
 
 
 @pytest.fixture
@@ -44,24 +45,41 @@ def daemon(mosquitto_installed, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def site(mosquitto_installed, tmp_path_factory):
+    """A daemon with the two-model bundle, an operator's token, and engines with a past."""
+    with open_site(tmp_path_factory.mktemp("site")) as daemon:
+        yield daemon
+
+
+@pytest.fixture(scope="session")
+def recorded(tmp_path_factory):
+    """The state folder of a store that has readings, and no predictions."""
+    return record_only(tmp_path_factory.mktemp("recorded"))
+
+
+@pytest.fixture(scope="session")
+def proxy():
+    with Proxy() as proxy:
+        yield proxy
+
+
+@pytest.fixture(params=SCREENS)
+def page(request, browser, proxy, site):
+    """The site's page on each size of screen, behind a proxy under a path."""
+    proxy.port = site.port
+    with closing(Page(browser, proxy.url, request.param)) as page:
+        yield page
+
+
+@pytest.fixture
+def wide_page(browser):
+    """For a test that gives whole addresses, and for which one size of screen will do."""
+    with closing(Page(browser, "", "wide")) as page:
+        yield page
+
+
+@pytest.fixture(scope="session")
 def browser():
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    need(chromium and driver, "needs Chromium: install the packages `chromium chromium-driver`")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    for flag in (
-        *("headless", "disable-gpu", "no-first-run", "window-size=1280,800"),
-        # The page must work offline, and the browser has no business on the network either.
-        *("disable-background-networking", "disable-component-update", "disable-sync"),
-        *(
-            "disable-quic",
-            "no-proxy-server",
-            f"host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}",
-        ),
-        *["no-sandbox"] * (os.geteuid() == 0),  # as root, Chromium does not start without it
-    ):
-        options.add_argument(f"--{flag}")
-    # Given the driver's path, Selenium downloads nothing and reports nothing.
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+    need(find_chromium(), "needs Chromium: install the packages `chromium chromium-driver`")
+    with open_browser() as browser:
         yield browser

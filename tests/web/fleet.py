@@ -1,6 +1,7 @@
 """A running daemon with its page, and simulated engines to send it."""
 
 import json
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cache
 from http.client import HTTPConnection
@@ -13,6 +14,7 @@ from tests.broker import DEADLINE, Command, Subscriber
 
 MARKUP = "<img src=x onerror=alert(1)> [red]&amp;"
 FORMULA = '=1-2,"x"'
+OPERATOR = "the-operators-own-token"
 
 
 @cache
@@ -34,16 +36,35 @@ class Answer:
         return json.loads(self.body)
 
 
+def ask(port: int, path: str, method="GET", headers=(), body: bytes | None = None) -> Answer:
+    with closing(HTTPConnection(HOST, port, timeout=DEADLINE)) as connection:
+        connection.request(method, path, body, dict(headers))
+        response = connection.getresponse()
+        return Answer(response.status, response.headers, response.read())
+
+
+def ack_request(alert: dict, /, **fields: Any) -> bytes:
+    request = {key: alert[key] for key in ("fleet", "engine", "kind", "revision")}
+    return json.dumps(request | {"alert": alert["id"], "by": "Ana"} | fields).encode()
+
+
 class Daemon:
     def __init__(
-        self, rulwatch: Command, broker: Mosquitto, client: Subscriber, *, port=0, **settings: str
+        self,
+        rulwatch: Command,
+        broker: Mosquitto,
+        client: Subscriber,
+        *,
+        port=0,
+        bundle="lite",
+        **settings: str,
     ) -> None:
         self.rulwatch, self.client = rulwatch, client
         self.port = port or free_port()
         self.url = f"http://{HOST}:{self.port}/"
         self.state = rulwatch.folder / "state"
         self.process: Popen = rulwatch.start(
-            *("run", "--broker", broker.url, "--bundle", "lite", "--state", self.state),
+            *("run", "--broker", broker.url, "--bundle", bundle, "--state", self.state),
             *("--http", f"{HOST}:{self.port}"),
             env={f"RULWATCH_{key.upper()}": value for key, value in settings.items()},
         )
@@ -60,13 +81,18 @@ class Daemon:
         assert response["ok"], response
 
     def get(self, path: str, method: str = "GET", **headers: str) -> Answer:
-        connection = HTTPConnection(HOST, self.port, timeout=DEADLINE)
-        try:
-            connection.request(method, path, headers=headers)
-            response = connection.getresponse()
-            return Answer(response.status, response.headers, response.read())
-        finally:
-            connection.close()
+        return ask(self.port, path, method, headers)
+
+    def acknowledge(
+        self, alert: dict, /, token: str = OPERATOR, headers=(), **fields: Any
+    ) -> Answer:
+        return ask(
+            self.port,
+            "/api/ack",
+            "POST",
+            {"X-Operator-Token": token, **dict(headers)},
+            ack_request(alert, **fields),
+        )
 
     def logged(self, event: str) -> list[dict]:
         lines = (self.rulwatch.folder / "rulwatch.log").read_text().splitlines()

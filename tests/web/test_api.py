@@ -11,6 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from rulwatch_daemon.store import read_store
+from rulwatch_daemon.store.engines import Engines
 from rulwatch_daemon.web import detail
 from tests.broker import wait_until
 from tests.web.fleet import FORMULA, MARKUP, life
@@ -44,6 +45,8 @@ def test_the_fleet_is_sorted_by_lower_bound_and_says_what_was_published(daemon):
     [
         ({"search": " åNGSTRÖM"}, {"Ångström"}),
         ({"search": "north/w"}, {"worn"}),
+        ({"search": "north / w"}, {"worn"}),
+        ({"search": "angstrom"}, {"Ångström"}),
         ({"search": "%"}, set()),
         ({"fleet": "' OR 1=1 --"}, set()),
         ({"fleet": "south"}, {"Ångström", FORMULA, "garbled"}),
@@ -68,7 +71,10 @@ def test_pages_cover_the_fleet_once(daemon):
         ("/api/fleet?limit=0", 400, "limit"),
         ("/api/fleet?offset=99999999999999999999", 400, "offset"),
         ("/api/fleet.csv?flet=north", 400, "flet: unknown key"),
-        ("/api/engine?engine=worn", 400, "give both"),
+        ("/api/engine?engine=worn", 400, "fleet"),
+        ("/api/engine?fleet=north&engine=worn&life=2", 404, "north/worn has no life 2"),
+        ("/api/sensors?fleet=north&engine=worn&limit=101", 400, "limit"),
+        ("/api/sensors?fleet=south&engine=worn", 404, "no engine south/worn"),
         ("/api/engine?fleet=south&engine=worn", 404, "no engine south/worn"),
     ],
 )
@@ -90,9 +96,10 @@ def test_an_engine_has_its_whole_life_and_the_sensors_behind_its_alert(daemon):
 
 def test_thinning_a_long_life_hides_no_dip_and_keeps_the_newest_cycle(daemon, monkeypatch):
     with read_store(daemon.state) as store:
-        whole = detail.detail(store, "north", "worn").history
+        worn = Engines(store).find("north", "worn")
+        whole = detail.detail(store, worn).history
         monkeypatch.setattr(detail, "MAX_POINTS", 10)
-        thinned = detail.detail(store, "north", "worn").history
+        thinned = detail.detail(store, worn).history
     run = (len(whole) - 1) // 9 + 1
     assert len(thinned) <= 10
     assert thinned[-1] == whole[-1]
@@ -109,6 +116,13 @@ def test_an_engine_shows_its_current_life_as_corrected(start):
     daemon.send("north/17", [one | {"life": 2} for one in life(1)[:12]])
     daemon.command("north/17", "amend", cycle=2, void=True)
     assert [point["cycle"] for point in daemon.get(path).json["history"]] == [1, *range(3, 13)]
+    assert daemon.get(path.replace("engine?", "sensors?")).json["cycles"] == [1, *range(3, 13)]
+    earlier = daemon.get(f"{path}&life=1").json
+    assert [point["cycle"] for point in earlier["history"]] == [*range(1, 10)]
+    assert [(one["life"], one["newest"], one["outcome"]) for one in earlier["lives"]] == [
+        (2, 12, None),
+        (1, 9, "removed"),
+    ]
 
     daemon.command("north/17", "retire")
     assert names(daemon) == []

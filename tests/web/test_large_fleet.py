@@ -1,5 +1,6 @@
 """The overview of 10,000 simulated engines. With `pytest -s` it prints the CPU time taken."""
 
+import gzip
 import time
 
 from structlog.testing import capture_logs
@@ -28,12 +29,17 @@ def test_a_page_of_a_large_fleet_is_small_and_has_its_worst_engines(tmp_path):
         began = time.process_time()
         with read_store(tmp_path) as store:
             found = overview(store, Query(**query))
-        size = len(found.model_dump_json())
-        print(f"{query}: {1000 * (time.process_time() - began):.0f} ms of CPU, {size:,} bytes")
-        return found, size
+        sent = gzip.compress(body := found.model_dump_json().encode(), compresslevel=1)
+        spent = 1000 * (time.process_time() - began)
+        print(f"{query}: {spent:.0f} ms of CPU, {len(body):,} bytes, {len(sent):,} compressed")
+        return found, len(body)
 
     (page, size), (search, _), (whole, _) = ask(limit=50), ask(limit=50, search="/999"), ask()
     assert size < 100_000
     assert page.matching == len(whole.engines) == ENGINES
     assert page.engines == sorted(whole.engines, key=lambda one: one.prediction.lower)[:50]
     assert search.matching == 11
+    assert search.engines[0].engine == "999"
+    at_zero = [one.prediction.rul for one in whole.engines if one.prediction.lower == 0]
+    assert len(set(at_zero)) > 50
+    assert at_zero == sorted(at_zero)

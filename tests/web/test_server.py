@@ -16,7 +16,7 @@ from rulwatch_replay.mosquitto import HOST
 from tests.broker import wait_until
 from tests.web.fleet import life
 
-PATHS = ("/", "/main.js", "/api/fleet", "/api/fleet.csv", "/healthz", "/metrics")
+PATHS = ("/", "/main.js", "/api/fleet", "/api/fleet.csv", "/api/sensors", "/healthz", "/metrics")
 TOKEN = "0123456789abcdef:x"
 
 
