@@ -13,9 +13,11 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from rulwatch_daemon import messages
 from rulwatch_daemon.inputs.payload import MAX_ARRAY_CYCLES
+from rulwatch_daemon.web.commands import AckRequest
 from rulwatch_daemon.web.detail import Detail
 from rulwatch_daemon.web.overview import Overview
 from rulwatch_daemon.web.scorecard import Scorecard
+from rulwatch_daemon.web.sensors import Sensors
 
 _SENT = {
     "prediction": messages.Prediction,
@@ -26,6 +28,7 @@ _SENT = {
     "api-fleet": Overview,
     "api-engine": Detail,
     "api-scorecard": Scorecard,
+    "api-sensors": Sensors,
 }
 _Cycles = Annotated[list[messages.CycleMessage], Field(min_length=1, max_length=MAX_ARRAY_CYCLES)]
 
@@ -40,6 +43,7 @@ def schemas() -> dict[str, str]:
     adapters: dict[str, TypeAdapter[Any]] = {
         "cycle": TypeAdapter(messages.CycleMessage | _Cycles),
         "command": messages.COMMAND,
+        "api-ack": TypeAdapter(AckRequest),
         **{name: TypeAdapter(model) for name, model in _SENT.items()},
     }
     found = {name: one.json_schema(schema_generator=_Generator) for name, one in adapters.items()}

@@ -27,6 +27,7 @@ from rulwatch_daemon.settings import RELOADABLE, Settings
 from rulwatch_daemon.store import Writer, open_store
 from rulwatch_daemon.store.damage import UNREADABLE
 from rulwatch_daemon.store.outbox import count_unsent
+from rulwatch_daemon.web.commands import PageCommands
 from rulwatch_daemon.web.process import web_page
 
 # All in seconds.
@@ -48,7 +49,7 @@ def serve(load_settings: Callable[[], Settings]) -> None:
     settings = load_settings()
     configure_logs(settings.log_format)
     policy = Policy.load(settings)
-    with open_store(settings.state) as store, web_page(settings):
+    with open_store(settings.state) as store, web_page(settings) as page:
         store.repairing(partial(policy.check_intended, store))
         log.info(
             "started",
@@ -66,7 +67,7 @@ def serve(load_settings: Callable[[], Settings]) -> None:
             if signals.reload:
                 signals.reload = False
                 service.reload(load_settings)
-            service.turn()
+            service.turn(page)
         systemd.notify("STOPPING=1")
         service.stop()
     log.info("stopped")
@@ -110,7 +111,7 @@ class Service:
     def _monitor(self) -> Monitor:
         return self._receiver.monitor
 
-    def turn(self) -> None:
+    def turn(self, page: PageCommands | None = None) -> None:
         """Do one short step of whatever is due."""
         try:
             self._keep_time()
@@ -119,6 +120,11 @@ class Service:
                 self._notifier.turn(self._problems)
             if self._failure:
                 self._recover(self._failure)
+            elif page and (command := page.take()):
+                with self._transaction(time.time()):
+                    self._monitor.take([command])
+                if self._connection:
+                    self._connection.sender.notify()
             elif self._safekeeping.update_alerts(self._monitor, self._transaction):
                 if self._connection:
                     self._connection.sender.notify()

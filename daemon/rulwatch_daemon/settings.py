@@ -114,6 +114,7 @@ class Settings(BaseSettings):
     state: Path = Field(default_factory=lambda: platformdirs.user_state_path("rulwatch"))
     http: str = "127.0.0.1:8750"
     http_token_file: FilePath | None = None
+    http_operator_token_file: FilePath | None = None
     log_format: Literal["auto", "json", "text"] = "auto"
 
     @property
@@ -143,8 +144,9 @@ class Settings(BaseSettings):
             for fleet in sorted(destination.fleets or ())
             if fleet.startswith(REPLAY_PREFIX) or not self.takes(fleet)
         ]
-        if self.http_token_file and self.http == "off":
-            notes.append('http_token_file has no effect, since http is "off"')
+        for key in ("http_token_file", "http_operator_token_file"):
+            if getattr(self, key) and self.http == "off":
+                notes.append(f'{key} has no effect, since http is "off"')
         return notes
 
     def takes(self, fleet: str) -> bool:
