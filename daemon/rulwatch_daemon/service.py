@@ -120,20 +120,8 @@ class Service:
                 self._notifier.turn(self._problems)
             if self._failure:
                 self._recover(self._failure)
-            elif page and (command := page.take()):
-                with self._transaction(time.time()):
-                    self._monitor.take([command])
-                if self._connection:
-                    self._connection.sender.notify()
-            elif self._safekeeping.update_alerts(self._monitor, self._transaction):
-                if self._connection:
-                    self._connection.sender.notify()
-            elif self._connection:
-                self._serve(self._connection)
-            elif self._batch:  # it cannot be acknowledged on the next connection, so it goes first
-                self._commit()
-            elif not self._safekeeping.take_kept(self._receiver, self._transaction):
-                self._connect()
+            else:
+                self._work(page)
         except (SettingsError, BrokerError):
             raise
         except Exception as error:  # damage can show as any error, so `_recover` looks for it
@@ -188,6 +176,24 @@ class Service:
             self._safekeeping.publish_mark(link, now=True)
             connection.close(self._monitor)
             self._commit(housekeeping=True)
+
+    def _work(self, page: PageCommands | None) -> None:
+        if page and (command := page.take()):
+            with self._transaction(time.time()):
+                self._monitor.take([command])
+            self._wake_sender()
+        elif self._safekeeping.update_alerts(self._monitor, self._transaction):
+            self._wake_sender()
+        elif self._connection:
+            self._serve(self._connection)
+        elif self._batch:  # it cannot be acknowledged on the next connection, so it goes first
+            self._commit()
+        elif not self._safekeeping.take_kept(self._receiver, self._transaction):
+            self._connect()
+
+    def _wake_sender(self) -> None:
+        if self._connection:
+            self._connection.sender.notify()
 
     def _problems(self) -> tuple[str, ...]:
         return ("the broker is not connected",) * (not self._connection) + health.problems()

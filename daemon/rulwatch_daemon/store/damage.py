@@ -164,7 +164,7 @@ def find_damage(store: Store) -> str | None:
 def _reading_sizes(store: Store) -> dict[int, int]:
     """By layout, how many bytes a cycle's readings have."""
     sizes = {}
-    for id_, channels, _ in Table(store, "layouts").rows():
+    for id_, channels, *_ in Table(store, "layouts").rows():
         with suppress(*UNDECODABLE):
             sizes[id_] = _BYTES_PER_READING * len(json.loads(channels))
     return sizes
