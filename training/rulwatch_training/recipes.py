@@ -97,6 +97,8 @@ _LITE = Recipe(
         overhauled_weight=0.1,
         unfamiliar_copies=2,
         unfamiliar_weight=0.04,
+        renumbered_copies=4,
+        renumbered_weight=0.1,
     ),
 )
 _IMITATE = Stage(rate=3e-3, batch=64, steps=2000, decay=0.01, largest_gradient=1)
