@@ -1,7 +1,7 @@
 """Streams a fleet through crashes of the daemon and restarts of the broker, and compares what a
 subscriber receives with an undisturbed run.
 
-    python -m benchmarks.fault_run "$(rulwatch data fetch)/test_FD001.txt"
+    python -m benchmarks.fault_run "$(rulwatch data fetch)/test_FD001.txt" --broker rabbitmq
 """
 
 import random
@@ -12,7 +12,8 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
+from uuid import uuid4
 
 import typer
 
@@ -20,11 +21,11 @@ from rulwatch_models.cycles import turbofan
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.files.reading import read_table
 from rulwatch_replay.ledger import BOUNDS, Ledger
-from rulwatch_replay.mosquitto import Mosquitto
+from rulwatch_replay.mosquitto import Mosquitto, PrivateBroker
 from rulwatch_replay.schedule import schedule
 from tests.broker import DEADLINE, Command, Subscriber, wait_until
+from tests.other_brokers import OTHER_BROKERS
 
-FLEET = "rul/north"
 TOLERANCE = 0.05  # cycles; the rounding of a prediction may depend on its batch
 RECOVERING = 0.25  # the share of faults that strike before the last one is got over
 
@@ -36,21 +37,32 @@ class Outcome:
     predictions: dict[tuple[str, int], list[dict[str, Any]]]  # every copy, by engine and cycle
     alerts: set[tuple[Any, ...]]
     retained: dict[str, int]  # the cycle that a new subscriber is given for each engine
+    rejections: int
     seconds: float
     struck_at_work: int  # faults that came while cycles were unanswered
 
 
-class Site:
-    """A persistent broker, a daemon, a gateway and a subscriber."""
+def private_broker(name: str, folder: Path) -> PrivateBroker:
+    if name == "mosquitto":
+        return Mosquitto(folder, ["max_queued_messages 100000"], persistence=True)
+    return OTHER_BROKERS[name](folder)
 
-    def __init__(self, stack: ExitStack, table: Table, bundle: str) -> None:
+
+class Site:
+    """A daemon, a gateway and a subscriber, under names that nobody else on the broker has."""
+
+    def __init__(self, stack: ExitStack, broker: PrivateBroker, table: Table, bundle: str) -> None:
+        name = uuid4().hex[:8]
+        self.broker, self.fleet = broker, f"{name}/north"
         folder = Path(stack.enter_context(TemporaryDirectory()))
         self.ledger = Ledger(schedule(table))
-        self.broker = Mosquitto(folder, ["max_queued_messages 100000"], persistence=True)
-        stack.enter_context(self.broker)
-        self.planner = stack.enter_context(closing(Subscriber(self.broker, session="planner")))
+        self.planner = stack.enter_context(closing(Subscriber(broker, f"{name}/#", session=name)))
         self._command = stack.enter_context(closing(Command(folder)))
-        self._arguments = ("--broker", self.broker.url, "--bundle", bundle, "--http", "off")
+        (folder / "rulwatch.toml").write_text(
+            f'broker = "{broker.url}"\nmqtt_version = "{broker.mqtt_version}"\nname = "{name}"\n'
+            f'prefix = "{name}"\nhttp = "off"\n'
+        )
+        self._arguments = ("--config", "rulwatch.toml", "--bundle", bundle)
         self._daemon = self._command.start("run", *self._arguments)
         self._gateway = Subscriber(self.broker, "nothing")
         stack.callback(lambda: self._gateway.close())
@@ -62,7 +74,8 @@ class Site:
             self.wait(lambda: self.ledger.room > 0)
             for _ in range(min(self.ledger.room, row - self.ledger.sent)):
                 engine, message = self.ledger.send()
-                self._receipt = self._gateway.client.publish(f"{FLEET}/{engine}/cycle", message, 1)
+                topic = f"{self.fleet}/{engine}/cycle"
+                self._receipt = self._gateway.client.publish(topic, message, 1)
 
     def wait(self, condition: Callable[[], object]) -> None:
         wait_until(lambda: self.catch_up() or condition(), "the daemon to answer")
@@ -89,11 +102,13 @@ class Site:
         self._gateway = Subscriber(self.broker, "nothing")
 
 
-def play(table: Table, bundle: str, faults: Sequence[str], seed: int, span: float) -> Outcome:
+def play(
+    broker: PrivateBroker, table: Table, bundle: str, faults: Sequence[str], seed: int, span: float
+) -> Outcome:
     """Each fault, a method of `Site`, strikes up to `span` seconds after a burst of cycles."""
     dice = random.Random(seed)
     with ExitStack() as stack:
-        site = Site(stack, table, bundle)
+        site = Site(stack, broker, table, bundle)
         ledger = site.ledger
         site.wait(lambda: site.times_online)
         start, online, at_work = time.monotonic(), 0, 0
@@ -115,23 +130,28 @@ def play(table: Table, bundle: str, faults: Sequence[str], seed: int, span: floa
 
 def _outcome(site: Site, seconds: float, at_work: int) -> Outcome:
     predictions: dict[tuple[str, int], list[dict[str, Any]]] = {}
-    for one in site.planner.payloads(f"{FLEET}/+/prediction"):
+    for one in site.planner.payloads(f"{site.fleet}/+/prediction"):
         predictions.setdefault((one["engine"], one["cycle"]), []).append(one)
     alerts = {
         tuple(one[field] for field in ("id", "revision", "state", "severity", "cycle"))
-        for one in site.planner.payloads(f"{FLEET}/+/alert/low_rul")
+        for one in site.planner.payloads(f"{site.fleet}/+/alert/low_rul")
     }
-    with closing(Subscriber(site.broker, f"{FLEET}/+/prediction")) as newcomer:
+    with closing(Subscriber(site.broker, "nothing")) as newcomer:
+        for engine in site.ledger.table.names:  # RabbitMQ sends none to a filter with a wildcard
+            newcomer.client.subscribe(f"{site.fleet}/{engine}/prediction")
         kept = newcomer.wait_for("#", len(site.ledger.table.names))
     retained = {one["engine"]: one["cycle"] for one in kept}
-    return Outcome(predictions, alerts, retained, seconds, at_work)
+    rejections = len(site.planner.on(f"{site.fleet}/+/rejected"))
+    return Outcome(predictions, alerts, retained, rejections, seconds, at_work)
 
 
-def compare(table: Table, bundle: str, kills: int, restarts: int, seed: int) -> dict[str, float]:
+def compare(
+    broker: PrivateBroker, table: Table, bundle: str, kills: int, restarts: int, seed: int
+) -> dict[str, float]:
     """The figures of the two runs. Those whose names begin with `wrong` must be 0."""
     faults = ["kill_daemon"] * kills + ["restart_broker"] * restarts
-    calm = play(table, bundle, [], seed, 0)
-    rough = play(table, bundle, faults, seed, calm.seconds / (len(faults) + 1) / 2)
+    calm = play(broker, table, bundle, [], seed, 0)
+    rough = play(broker, table, bundle, faults, seed, calm.seconds / (len(faults) + 1) / 2)
     counts: Counter[str] = Counter()
     gaps = [0.0]
     for key, (expected, *_) in calm.predictions.items():
@@ -152,6 +172,7 @@ def compare(table: Table, bundle: str, kills: int, restarts: int, seed: int) -> 
         "wrong: predictions that changed when repeated": counts["changed"],
         "wrong: alerts missing": len(calm.alerts - rough.alerts),
         "wrong: alerts extra": len(rough.alerts - calm.alerts),
+        "wrong: rejections": abs(rough.rejections - calm.rejections),
         "wrong: retained predictions": len(calm.retained.items() - rough.retained.items()),
     }
 
@@ -161,10 +182,21 @@ def failures(figures: dict[str, float]) -> list[str]:
 
 
 def main(
-    file: Path, bundle: str = "default", kills: int = 50, restarts: int = 10, seed: int = 0
+    file: Path,
+    broker: Literal["mosquitto", "rabbitmq", "nats", "aedes"] = "mosquitto",
+    mqtt_version: Literal["5", "3.1.1"] | None = None,
+    bundle: str = "default",
+    kills: int = 50,
+    restarts: int = 10,
+    seed: int = 0,
 ) -> None:
     """Exit non-zero if the faults changed any result, or if a prediction never comes."""
-    figures = compare(read_table(file, channels=turbofan.CHANNELS), bundle, kills, restarts, seed)
+    if broker == "aedes" and restarts:
+        raise typer.BadParameter("aedes keeps nothing across a restart; add --restarts 0")
+    table = read_table(file, channels=turbofan.CHANNELS)
+    with TemporaryDirectory() as folder, private_broker(broker, Path(folder)) as running:
+        running.mqtt_version = mqtt_version or running.mqtt_version
+        figures = compare(running, table, bundle, kills, restarts, seed)
     for name, value in figures.items():
         print(f"{name:48}{value:>8,}")
     raise typer.Exit(bool(failures(figures)))

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import paho.mqtt.client as mqtt
 
-from rulwatch_replay.mosquitto import Mosquitto
+from rulwatch_replay.mosquitto import PrivateBroker
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class Subscriber:
 
     def __init__(
         self,
-        broker: Mosquitto,
+        broker: PrivateBroker,
         topic: str = "#",
         *,
         session: str = "",

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from rulwatch_daemon import health
 from rulwatch_replay.mosquitto import Mosquitto, find_mosquitto
 from rulwatch_training.data.download import data_folder, has_data
 from tests.broker import Command, Subscriber
+from tests.other_brokers import OTHER_BROKERS
 
 # Tests run side by side, and torch's threads crawl when they have to share cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -16,6 +18,12 @@ def need(present: object, reason: str) -> None:
     """Skip on a developer's machine. CI has everything, so there a skip would hide a fault."""
     if not present:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+@pytest.fixture(autouse=True)
+def no_problems_yet(monkeypatch):
+    """A process has one daemon's health, and each test is a new daemon."""
+    monkeypatch.setattr(health, "_problems", {})
 
 
 @pytest.fixture(scope="session")
@@ -41,6 +49,22 @@ def make_broker(mosquitto_installed, tmp_path_factory):
             return stack.enter_context(Mosquitto(folder, lines, persistence=persistence))
 
         yield make
+
+
+def other_broker(name: str, folder: Path, denied: str = ""):
+    """RabbitMQ, NATS or aedes, not yet started."""
+    kind = OTHER_BROKERS[name]
+    need(kind.find(), f"needs {name}: {kind.install}")
+    return kind(folder, denied)
+
+
+@pytest.fixture
+def make_other_broker(tmp_path_factory):
+    """`make_other_broker("aedes", denied="rejected")` starts one."""
+    with ExitStack() as stack:
+        yield lambda name, denied="": stack.enter_context(
+            other_broker(name, tmp_path_factory.mktemp(name), denied)
+        )
 
 
 @pytest.fixture

@@ -2,6 +2,8 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from rulwatch_daemon import health
+
 REGISTRY = CollectorRegistry()
 
 CYCLES = Counter("rulwatch_cycles", "Cycles stored", registry=REGISTRY)
@@ -11,6 +13,14 @@ REJECTIONS = Counter("rulwatch_rejections", "Input rejected", ["reason"], regist
 REFUSED = Counter("rulwatch_refused_publishes", "Publishes the broker refused", registry=REGISTRY)
 QUEUE_DEPTH = Gauge("rulwatch_queue_depth", "Messages read but not committed", registry=REGISTRY)
 OUTBOX_DEPTH = Gauge("rulwatch_outbox_depth", "Messages waiting for the broker", registry=REGISTRY)
+OUTBOX_AGE = Gauge(
+    "rulwatch_outbox_age_seconds", "How long the oldest of those has waited", registry=REGISTRY
+)
+SESSIONS_LOST = Counter(
+    "rulwatch_sessions_lost", "Connections on which the broker had forgotten us", registry=REGISTRY
+)
+PROBLEMS = Gauge("rulwatch_problems", "Problems that /healthz names", registry=REGISTRY)
+PROBLEMS.set_function(lambda: len(health.problems()))
 BROKER_CONNECTED = Gauge("rulwatch_broker_connected", "1 while subscribed", registry=REGISTRY)
 STORE_WRITABLE = Gauge("rulwatch_store_writable", "0 while commits fail", registry=REGISTRY)
 HEARTBEAT = Gauge(

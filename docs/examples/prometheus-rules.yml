@@ -16,8 +16,14 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "rulwatch is running, but not monitoring; see /healthz"}
 
+      - alert: RulwatchUnhealthy
+        expr: rulwatch_problems > 0 and rulwatch_broker_connected == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "rulwatch is online, but cannot be relied on; see /healthz"}
+
       - alert: RulwatchCannotPublish
-        expr: min_over_time(rulwatch_outbox_depth[15m]) > 0
-        for: 15m
+        expr: rulwatch_outbox_age_seconds > 300
+        for: 2m
         labels: {severity: warning}
-        annotations: {summary: "rulwatch's outbox does not empty; check the broker's ACL"}
+        annotations: {summary: "a message has long waited for the broker; check its ACL"}

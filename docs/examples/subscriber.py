@@ -1,6 +1,6 @@
 """Prints each change of an alert once, and says when a daemon goes offline.
 
-Usage: python subscriber.py HOST PORT
+Usage: python subscriber.py HOST PORT [DAEMON ...]
 """
 
 import json
@@ -16,6 +16,9 @@ def on_connect(client, userdata, flags, reason, properties):
     if reason.is_failure:
         sys.exit(f"the broker refused us: {reason}")
     client.subscribe([("rul/+/+/alert/+", 1), ("rul/daemon/+/status", 1)])
+    # RabbitMQ sends retained messages only to a filter without a wildcard.
+    for name in sys.argv[3:] or ["main"]:
+        client.subscribe(f"rul/daemon/{name}/status", 1)
 
 
 def on_message(client, userdata, message):

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -41,22 +42,18 @@ def wait_for_port(port: int, process: subprocess.Popen[bytes], log: Path) -> Non
     raise RulwatchError(f"the broker did not start: {last_words}")
 
 
-class Mosquitto:
-    """Keeps its port and its folder across restarts. Its other settings are Mosquitto's defaults.
+class PrivateBroker(ABC):
+    """A broker's process, which keeps its port and its folder across restarts."""
 
-    `lines` are added to its configuration, after those of the listener.
-    """
+    mqtt_version = "5"  # what a daemon should speak to it
 
-    def __init__(
-        self, folder: Path, lines: Sequence[str] = (), *, persistence: bool = False
-    ) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.lines = list(lines)
-        self.persistence = persistence
         self.host = HOST
         self.port = free_port()
         self.url = f"mqtt://{HOST}:{self.port}"
-        self.log = folder / "mosquitto.log"
+        self.log = folder / f"{type(self).__name__.lower()}.log"
+        self.environment: dict[str, str] | None = None  # None for that of this process
         self.process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -66,15 +63,15 @@ class Mosquitto:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    @abstractmethod
+    def prepare(self) -> list[str | Path]:
+        """Write the broker's configuration in its folder, and return the command that starts it."""
+
     def start(self) -> None:
-        if not (program := find_mosquitto()):
-            raise RulwatchError("Mosquitto is not installed; install the package `mosquitto`")
         self.folder.mkdir(parents=True, exist_ok=True)
-        configuration = self.folder / "mosquitto.conf"
-        configuration.write_text("".join(f"{line}\n" for line in self._configuration()))
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [program, "-c", configuration], stdout=log, stderr=log, process_group=0
+                self.prepare(), stdout=log, stderr=log, env=self.environment, process_group=0
             )
         wait_for_port(self.port, self.process, self.log)
 
@@ -88,6 +85,27 @@ class Mosquitto:
     def restart(self, *, kill: bool = False) -> None:
         self.stop(kill=kill)
         self.start()
+
+
+class Mosquitto(PrivateBroker):
+    """`lines` are added to its configuration, after those of the listener.
+
+    Its other settings are Mosquitto's defaults.
+    """
+
+    def __init__(
+        self, folder: Path, lines: Sequence[str] = (), *, persistence: bool = False
+    ) -> None:
+        super().__init__(folder)
+        self.lines = list(lines)
+        self.persistence = persistence
+
+    def prepare(self) -> list[str | Path]:
+        if not (program := find_mosquitto()):
+            raise RulwatchError("Mosquitto is not installed; install the package `mosquitto`")
+        configuration = self.folder / "mosquitto.conf"
+        configuration.write_text("".join(f"{line}\n" for line in self._configuration()))
+        return [program, "-c", configuration]
 
     def _configuration(self) -> list[str]:
         defaults = {

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +34,7 @@ class Target:
     settings: Settings
     fleet: str
     daemon: Status
+    wildcards_get_retained: bool = True  # on RabbitMQ only a filter without one does
 
     @property
     def channels(self) -> Channels:
@@ -45,7 +46,8 @@ class Target:
         return Channels(*(tuple(c for c in kind if c not in self.daemon.unused) for kind in kinds))
 
     def cycle_topic(self, engine: str) -> str:
-        holes = {"{fleet}": self.fleet, "{engine}": engine, "+": "replay"}
+        write = self.settings.topics.level
+        holes = {"{fleet}": write(self.fleet), "{engine}": write(engine), "+": "replay"}
         return "/".join(holes.get(level, level) for level in self.daemon.cycle_topic.split("/"))
 
 
@@ -68,6 +70,9 @@ def find_target(
     deadline = time.monotonic() + patience
     with temporary_link(settings) as link:
         deliveries = _subscribe(link, [f"{settings.prefix}/daemon/+/status"])
+        by_wildcard = bool(deliveries)
+        if not by_wildcard:
+            deliveries = _subscribe(link, [settings.topics.of_daemon("status")])
         while True:
             daemons |= {one.topic: _status(one) for one in deliveries if one.payload}
             takers = [one for one in daemons.values() if fleet in (one.fleets or [fleet])]
@@ -77,7 +82,7 @@ def find_target(
                     f"daemon {busy.name} watches real engines; replay at another, or add --force"
                 )
             if online := next((one for one in takers if one.state == "online"), None):
-                return Target(settings, fleet, online)
+                return Target(settings, fleet, online, by_wildcard)
             if time.monotonic() > deadline:
                 raise ReplayError(_no_daemon(settings, fleet, list(daemons.values())))
             deliveries = _receive(link, NAP)
@@ -99,16 +104,18 @@ def stream(
             " send cycles; replay at a daemon with no cycle_topic"
         )
     topics = {name: target.cycle_topic(name) for name in ledger.table.names}
-    stem = f"{target.settings.prefix}/{target.fleet}/"
+    ours = target.settings.topics
+    stem = f"{ours.prefix}/{ours.level(target.fleet)}/"
 
     def enter(deliveries: list[Delivery]) -> None:
         for topic, payload, *_ in deliveries:
             engine, _, leaf = topic.removeprefix(stem).partition("/")
             try:
-                ledger.receive(engine, leaf, payload)
+                ledger.receive(ours.name(engine), leaf, payload)
             except (ValueError, KeyError, TypeError):
                 raise _foreign(topic) from None
 
+    enter(_retained_by_name(target, ledger.table.names))
     with temporary_link(target.settings) as link:
         leaves = ("prediction", "rejected", "alert/+")
         enter(_subscribe(link, [f"{stem}+/{leaf}" for leaf in leaves]))
@@ -130,6 +137,15 @@ def stream(
             if ledger.answered > answered or not (ledger.waiting or unconfirmed):
                 last_news = time.monotonic()
             yield
+
+
+def _retained_by_name(target: Target, engines: Sequence[str]) -> list[Delivery]:
+    """These engines' predictions from an earlier replay, where a wildcard would not get them."""
+    if target.wildcards_get_retained or not engines:
+        return []
+    of_engine = target.settings.topics.of_engine
+    with temporary_link(target.settings) as link:
+        return _subscribe(link, [of_engine(target.fleet, name, "prediction") for name in engines])
 
 
 def _receive(link: Link, timeout: float) -> list[Delivery]:
@@ -174,7 +190,10 @@ def _no_daemon(settings: Settings, fleet: str, daemons: list[Status]) -> str:
             f"daemon {other.name} takes only the fleets {', '.join(other.fleets)}, not {fleet};"
             f" add one that begins {REPLAY_PREFIX} to its `fleets`, and name it with --fleet"
         )
-    return f"no daemon is online at {settings.broker}; start one with `rulwatch run`"
+    return (
+        f"no daemon is online at {settings.broker}; start one with `rulwatch run`,"
+        f" or give --config if its name is not {settings.name}"
+    )
 
 
 def _check_unseen(fleet: str, ledger: Ledger) -> None:

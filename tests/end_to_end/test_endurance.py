@@ -10,9 +10,10 @@ from rulwatch_replay.simulate import turbofans
 pytestmark = pytest.mark.usefixtures("mosquitto_installed")
 
 
-def test_kills_and_broker_restarts_change_no_prediction_and_no_alert():
+def test_kills_and_broker_restarts_change_no_prediction_and_no_alert(tmp_path):
     fleet = turbofans(8, seed=0)
-    figures = fault_run.compare(fleet, "lite", kills=5, restarts=2, seed=0)
+    with fault_run.private_broker("mosquitto", tmp_path) as broker:
+        figures = fault_run.compare(broker, fleet, "lite", kills=5, restarts=2, seed=0)
     assert fault_run.failures(figures) == []
     assert figures["predictions"] == len(fleet)
     assert figures["low_rul revisions"] >= len(fleet.names)

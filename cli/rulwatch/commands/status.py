@@ -29,21 +29,30 @@ def status(
             help=f"At most N engines. Default: {ROWS}, or all in JSON.",
         ),
     ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 1 unless the daemon runs and is healthy.")
+    ] = False,
     json: JsonOption = False,
     config: ConfigOption = None,
     state: StateOption = None,
 ) -> None:
-    """List the engines in the daemon's store, the lowest lower bound first."""
+    """Say whether the daemon is healthy, and list its engines, the lowest lower bound first."""
+    from rulwatch_daemon.health_file import read_verdict
     from rulwatch_daemon.store import read_store
     from rulwatch_daemon.web import tables
     from rulwatch_daemon.web.overview import Query, overview
 
     query = Query(fleet=fleet, search=search, show=show, limit=limit or (None if json else ROWS))
-    with read_store(state_folder(config, state)) as store:
+    folder = state_folder(config, state)
+    problem = read_verdict(folder)
+    typer.echo(f"Unhealthy: {problem}" if problem else "Healthy", err=True)
+    with read_store(folder) as store:
         found = overview(store, query)
     if json:
         print_json(found)
-        return
-    if found.engines:
-        print_table(tables.TERMINAL_HEADER, tables.terminal_rows(found))
-    typer.echo(tables.summary(found))
+    else:
+        if found.engines:
+            print_table(tables.TERMINAL_HEADER, tables.terminal_rows(found))
+        typer.echo(tables.summary(found))
+    if check and problem:
+        raise typer.Exit(1)

@@ -3,15 +3,14 @@
 import os
 import shutil
 from contextlib import suppress
-from uuid import uuid4
 
+from rulwatch_daemon.admin.broker_checks import try_broker
 from rulwatch_daemon.core.policy import Policy
-from rulwatch_daemon.errors import BrokerError, StoreError
-from rulwatch_daemon.mqtt.remote import temporary_link
+from rulwatch_daemon.errors import StoreError
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store.engines import Engines
 from rulwatch_daemon.store.files import FILE_NAME, check_sqlite, read_file, read_store
-from rulwatch_daemon.store.outbox import count_unsent
+from rulwatch_daemon.store.outbox import count_unsent, published_names
 from rulwatch_daemon.store.quarantine import count_held
 from rulwatch_daemon.web.config import WebConfig
 
@@ -61,25 +60,17 @@ def check_store(settings: Settings) -> str:
 
 
 def check_broker(settings: Settings) -> str:
-    """Only a round trip proves access: a broker may grant a subscription that it never serves."""
-    topic, token = settings.topics.of_daemon("probe"), uuid4().hex
-    with temporary_link(settings) as link:
-        link.subscribe([topic])
-        link.wait(lambda: link.ready)
-        link.publish(topic, token)
-
-        def returned() -> bool:
-            if refusal := link.refusal:
-                raise BrokerError(f"a publish on {topic} was refused ({refusal}); check the ACL")
-            return any(delivery.payload == token.encode() for delivery in link.inbox)
-
-        if not link.wait(returned):
-            raise BrokerError(f"a message on {topic} did not come back; check the broker's ACL")
+    names = [settings.name, *settings.fleets]
+    # A store that is missing or cannot be read is for another check to report.
+    with suppress(StoreError), read_store(settings.state) as store:
+        names += published_names(store)
+    warnings = try_broker(settings, names)
     # Nothing can be tried on the cycle topic: a daemon may not write there, and would hear it.
-    return (
-        f"a message went through {settings.broker} and back; "
+    passed = (
+        f"{settings.broker} takes the daemon's topics, retains messages and keeps sessions; "
         "only a gateway's first cycle can prove that the ACL lets the daemon read cycles"
     )
+    return "\n        warning: ".join([passed, *warnings])
 
 
 CHECKS = {

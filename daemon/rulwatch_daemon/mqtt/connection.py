@@ -4,27 +4,34 @@ import random
 import time
 from collections import deque
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
 from typing import Literal
 
 import structlog
 
-from rulwatch_daemon import health, metrics, systemd
+from rulwatch_daemon import health, metrics
 from rulwatch_daemon.core.monitor import Monitor
 from rulwatch_daemon.errors import BrokerError
 from rulwatch_daemon.messages import Status
-from rulwatch_daemon.mqtt.link import Link
+from rulwatch_daemon.mqtt import order
+from rulwatch_daemon.mqtt.link import Delivery, Link
+from rulwatch_daemon.mqtt.receiver import Receiver
+from rulwatch_daemon.mqtt.session import SessionWatch
 from rulwatch_daemon.outputs.mqtt import MqttSender
+from rulwatch_daemon.outputs.refusals import Refusals
 
 FIRST_DELAY, LAST_DELAY = 0.25, 15.0  # seconds between attempts to connect
 STEADY = 30  # seconds after which a connection counts as having worked
 STOP_TIMEOUT = 3  # seconds that a stop waits for the broker
+NOT_CONNECTED = "the broker is not connected"
 
 log = structlog.get_logger()
 _VERSION = version("rulwatch")
 
 
-def status(monitor: Monitor, state: Literal["online", "offline"]) -> str:
+def status(monitor: Monitor, state: Literal["online", "offline"], problems: tuple[str, ...]) -> str:
     policy, topics = monitor.policy, monitor.policy.settings.topics
     return Status(
         state=state,
@@ -39,24 +46,47 @@ def status(monitor: Monitor, state: Literal["online", "offline"]) -> str:
         cycle_topic=topics.cycle_template,
         fleets=topics.fleets,
         real_engines=monitor.engines.census().any_real,
-        problems=health.problems(),
+        problems=problems,
     ).model_dump_json()
+
+
+@dataclass
+class BrokerMemory:
+    """What one connection learns of the broker, and the next needs to know."""
+
+    refusals: Refusals = field(default_factory=Refusals)
+    session: SessionWatch = field(default_factory=SessionWatch)
+    hung_up_on_trial: bool = False  # whether the last connection ended on a message on trial
+    wait_left: float | None = None  # for late redeliveries, if the last one ended while it waited
 
 
 class Connection:
     """A link with the daemon's persistent session, and the sender that uses it."""
 
-    def __init__(self, monitor: Monitor) -> None:
-        store, topics = monitor.store, monitor.policy.settings.topics
-        self._topic = topics.of_daemon("status")
+    def __init__(self, monitor: Monitor, memory: BrokerMemory) -> None:
+        store, settings = monitor.store, monitor.policy.settings
+        self._topics, self._memory = settings.topics, memory
+        self._topic = self._topics.of_daemon("status")
         self._announced: tuple[object, ...] | None = None
-        will = (self._topic, status(monitor, "offline"))
-        self.link = Link(monitor.policy.settings, f"rulwatch-{topics.daemon}", will)
-        self.sender = MqttSender(store, self.link, topics)
+        self._reposted_at = time.monotonic()
+        will = (self._topic, status(monitor, "offline", ()))
+        try:
+            self.link = link = Link(settings, f"rulwatch-{settings.name}", will, lasting=True)
+        except BrokerError:
+            memory.refusals.forget_suspects()
+            memory.hung_up_on_trial = False
+            raise
+        self.sender = MqttSender(store, link, self._topics, memory.refusals)
+        # MQTT 5 has a broker redeliver at once, and at no other time (MQTT-4.4.0-1).
+        may_be_late = link.session_present and not link.is_v5
+        wait = order.WAIT if memory.wait_left is None else memory.wait_left
+        self.order = order.Resequencer(wait if may_be_late else 0)
+        self._last_packet_id = store.recall("packet_id") or 0
 
     def begin(self, monitor: Monitor, *, after_loss: bool) -> None:
         """Subscribe, and queue whatever the broker may have lost."""
-        store, topics, link = monitor.store, monitor.policy.settings.topics, self.link
+        store, topics, link = monitor.store, self._topics, self.link
+        self._memory.session.connected(store, link)
         inputs = topics.input_filters()
         echoes = [] if link.is_v5 else topics.filters("alert/+")
         # A persistent session keeps filters that the configuration no longer has.
@@ -67,32 +97,70 @@ class Connection:
             link.subscribe(echoes, qos=0)
         with store.transaction():
             store.remember("filters", inputs + echoes)
-            # A broker that crashed may still have our session, but outdated retained messages.
-            self.sender.restore_retained(everything=after_loss or not link.session_present)
+            self.sender.resume()
+            if not link.session_present:
+                store.remember("packet_id", None)
+            if not (link.session_present and self._memory.hung_up_on_trial):
+                # A broker that crashed may still have our session, but outdated retained messages.
+                self.sender.repost(everything=after_loss or not link.session_present)
 
     def announce(self, monitor: Monitor) -> None:
         """Publish the status once subscribed, and again whenever it changes."""
         policy = monitor.policy
-        any_real = monitor.engines.census().any_real
-        facts = (policy.label, policy.settings.confidence, any_real, health.problems())
-        if self.link.ready and facts != self._announced:
-            self.link.publish(self._topic, status(monitor, "online"), retain=True)
-            if self._announced is None:
-                metrics.BROKER_CONNECTED.set(1)
-                systemd.notify("STATUS=online")
-                log.info("online", broker=str(policy.settings.broker))
+        if not self.link.ready:
+            return
+        if self._announced is None:
+            self._memory.session.subscribed(monitor.store, self.link)
+            metrics.BROKER_CONNECTED.set(1)
+            health.report("broker", None)
+            log.info("online", broker=self.link.url)
+        self._memory.session.keep_time()
+        any_real, problems = monitor.engines.census().any_real, health.problems()
+        facts = (policy.label, policy.settings.confidence, any_real, problems)
+        if self._repeat_alerts(monitor) or facts != self._announced:
+            self.sender.announce(status(monitor, "online", problems))
             self._announced = facts
+
+    def read(self, receiver: Receiver) -> list[Delivery]:
+        """The messages that have come for the core, and can be taken now."""
+        deliveries = []
+        for delivery in self.link.take():
+            if not self.link.is_v5 and self._topics.is_alert(delivery.topic):
+                self.sender.hear_echo(delivery)
+            else:
+                deliveries.append(delivery)
+        locate = partial(receiver.locate, last_packet_id=self._last_packet_id)
+        return self.order.sort(deliveries, locate)
+
+    def note_loss(self) -> bool:
+        """Return whether the broker may have hung up in order to refuse a message."""
+        # Or else connections that never last would keep a real gap waiting for ever.
+        self._memory.wait_left = self.order.seconds_left if self.order.holding else None
+        self._memory.hung_up_on_trial = self.sender.note_loss()
+        return self._memory.hung_up_on_trial
 
     def close(self, monitor: Monitor) -> None:
         """A clean disconnect sends no will, so say `offline` first."""
         metrics.BROKER_CONNECTED.set(0)
         link = self.link
         if not link.lost:
-            mid = link.publish(self._topic, status(monitor, "offline"), retain=True)
+            offline = status(monitor, "offline", health.problems())
+            health.report("broker", NOT_CONNECTED)
+            mid = link.publish(self._topic, offline, retain=True)
             link.take()  # unacknowledged, so the broker keeps them for us
             with suppress(BrokerError):
                 link.wait(lambda: any(mid == receipt[0] for receipt in link.receipts), STOP_TIMEOUT)
         link.close()
+
+    def _repeat_alerts(self, monitor: Monitor) -> bool:
+        """Stand in for retained messages, if `repeat_seconds` asks. Return whether it was time."""
+        seconds = monitor.policy.settings.repeat_seconds
+        if not seconds or time.monotonic() < self._reposted_at + seconds:
+            return False
+        self._reposted_at = time.monotonic()
+        with monitor.store.transaction():
+            self.sender.repost(everything=False)
+        return True
 
 
 class Backoff:
@@ -104,6 +172,7 @@ class Backoff:
         self._delay = FIRST_DELAY
         self._connected_at = 0.0
         self._short_connections: deque[float] = deque(maxlen=3)
+        health.report("broker", NOT_CONNECTED)
 
     def connected(self) -> None:
         self._connected_at = time.monotonic()
@@ -112,13 +181,17 @@ class Backoff:
         self._short_connections.clear()
         self._wait(cause)
 
-    def lost(self, cause: str, name: str) -> None:
+    def lost(self, cause: str, name: str, *, on_trial: bool) -> None:
+        """A loss `on_trial` brings a refused topic nearer to being barred, so it is no setback."""
         self.had_loss = True
         lasted = time.monotonic() - self._connected_at
-        if lasted > STEADY:
+        if lasted > STEADY or on_trial:
             self._delay = FIRST_DELAY
             self._short_connections.clear()
-        self._short_connections.append(lasted)
+        if on_trial:
+            cause += "; it may be refusing a publish"
+        else:
+            self._short_connections.append(lasted)
         # Mosquitto gives no reason when it evicts a client for another with the same id.
         if "taken over" in cause or len(self._short_connections) == self._short_connections.maxlen:
             cause += f"; another daemon probably uses the client id rulwatch-{name}"
@@ -129,5 +202,5 @@ class Backoff:
         delay = self._delay * random.uniform(0.5, 1)
         self.next_attempt = time.monotonic() + delay
         self._delay = min(2 * self._delay, LAST_DELAY)
-        systemd.notify(f"STATUS=offline: {cause}")
+        health.report("broker", f"{NOT_CONNECTED}: {cause}")
         log.warning("offline", reason=cause, retry_in=round(delay, 1))

@@ -32,6 +32,8 @@ _ADVICE = {
     "Not authorized": "check username and password_file, or the client certificate",
     "Bad user name or password": "check username and password_file",
     "Unsupported protocol version": 'set mqtt_version to "3.1.1"',
+    "Retain not supported": "the daemon needs retained messages, so turn them on",
+    "QoS not supported": "the daemon needs QoS 1, so allow it",
 }
 
 
@@ -62,26 +64,36 @@ class _Client(mqtt.Client):
             packet[start : start + width + length] = b"\0"
         return super()._handle_publish()
 
+    def obey_keepalive(self, seconds: int) -> None:
+        """paho ignores a broker that asks to hear from us more often, and is then hung up on."""
+        self._keepalive = min(self._keepalive, seconds or self._keepalive)
+
 
 class Link:
-    """Connected once it is made. With `will`, its session outlives the connection."""
+    """Connected once it is made. A `lasting` session outlives the connection."""
 
     def __init__(
-        self, settings: Settings, client_id: str, will: tuple[str, str] | None = None
+        self,
+        settings: Settings,
+        client_id: str,
+        will: tuple[str, str] | None = None,
+        *,
+        lasting: bool = False,
     ) -> None:
+        self.url, self.client_id = str(settings.broker), client_id
         self.inbox: list[Delivery] = []
         self.inbox_since = 0.0  # monotonic time at which its first message was read
         self.receipts: list[tuple[int, str | None]] = []  # message id, and the refusal if any
         self.lost: str | None = None  # why the connection ended
         self.session_present = False
+        self.session_expiry: int | None = None  # in seconds, if the broker says that it has a limit
         self.window, self.max_packet = WINDOW, 2**28
         self.is_v5 = settings.mqtt_version == "5"
         self._inbox_bytes = 0
         self._accepted = False
-        self._subscribing: set[int | None] = set()
-        self._url = str(settings.broker)
-        self._client = self._make_client(settings, client_id, will)
-        self._connect(settings, persistent=will is not None)
+        self._subscribing: dict[int | None, str] = {}  # the unconfirmed filters, by message id
+        self._client = self._make_client(settings, will, lasting=lasting)
+        self._connect(settings, persistent=lasting)
 
     @property
     def ready(self) -> bool:
@@ -98,10 +110,13 @@ class Link:
         return next((refusal for _, refusal in self.receipts if refusal), None)
 
     def subscribe(self, filters: Sequence[str], qos: int = 1) -> None:
-        self._subscribing.add(self._client.subscribe([(one, qos) for one in filters])[1])
+        """Each in a packet of its own, since a broker may limit the filters in one."""
+        for one in filters:
+            self._subscribing[self._client.subscribe(one, qos)[1]] = one
 
     def unsubscribe(self, filters: Sequence[str]) -> None:
-        self._client.unsubscribe(list(filters))
+        for one in filters:
+            self._client.unsubscribe(one)
 
     def publish(self, topic: str, payload: str, *, retain: bool = False) -> int:
         """Send at QoS 1, and return the message id that its receipt will carry."""
@@ -155,12 +170,12 @@ class Link:
         self.lost = self.lost or "closed"
 
     def _make_client(
-        self, settings: Settings, client_id: str, will: tuple[str, str] | None
-    ) -> mqtt.Client:
+        self, settings: Settings, will: tuple[str, str] | None, *, lasting: bool
+    ) -> _Client:
         client = _Client(
             CallbackAPIVersion.VERSION2,
-            client_id,
-            clean_session=None if self.is_v5 else will is None,
+            self.client_id,
+            clean_session=None if self.is_v5 else not lasting,
             protocol=mqtt.MQTTv5 if self.is_v5 else mqtt.MQTTv311,
             reconnect_on_failure=False,
             manual_ack=True,
@@ -213,31 +228,36 @@ class Link:
     ) -> None:
         if reason.is_failure:
             advice = _ADVICE.get(str(reason), "see the broker's log")
-            self.lost = f"{self._url} refused the connection ({reason}); {advice}"
+            self.lost = f"{self.url} refused the connection ({reason}); {advice}"
             return
         self._accepted, self.session_present = True, flags.session_present
         # paho ignores both limits, and a strict broker hangs up on a client that does.
         # One place in the window is left for the daemon's status.
         self.window = max(1, min(WINDOW, getattr(properties, "ReceiveMaximum", WINDOW) - 1))
         self.max_packet = getattr(properties, "MaximumPacketSize", self.max_packet)
+        self._client.obey_keepalive(getattr(properties, "ServerKeepAlive", 0))
+        if (expiry := getattr(properties, "SessionExpiryInterval", None)) != _NEVER_EXPIRES:
+            self.session_expiry = expiry
 
     def _on_disconnect(
         self, _: object, __: object, flags: mqtt.DisconnectFlags, reason: ReasonCode, ___: object
     ) -> None:
         if self._accepted:
             said = f" ({reason})" if flags.is_disconnect_packet_from_server else ""
-            self.lost = self.lost or f"lost the connection to {self._url}{said}"
+            if unconfirmed := next(iter(self._subscribing.values()), None):
+                said += f" while subscribing to {unconfirmed}; check its ACL"
+            self.lost = self.lost or f"lost the connection to {self.url}{said}"
         self.lost = self.lost or (
-            f"{self._url} hung up before accepting us; check mqtt:// against mqtts://, "
-            "cert_file and mqtt_version"
+            f"{self.url} hung up before accepting us; check mqtt:// against mqtts://, "
+            "cert_file and mqtt_version, and that it allows retained messages"
         )
 
     def _on_subscribe(
         self, _: object, __: object, mid: int, reasons: list[ReasonCode], ___: object
     ) -> None:
-        self._subscribing.discard(mid)
+        filter_ = self._subscribing.pop(mid, "")
         if refusal := next((reason for reason in reasons if reason.is_failure), None):
-            self.lost = f"{self._url} refused a subscription ({refusal}); check its ACL"
+            self.lost = f"{self.url} refused a subscription to {filter_} ({refusal}); check its ACL"
 
     def _on_message(self, _: object, __: object, message: mqtt.MQTTMessage) -> None:
         try:

@@ -12,9 +12,13 @@ from rulwatch_daemon.inputs.commands import read_command
 from rulwatch_daemon.inputs.json_cycles import CycleReader
 from rulwatch_daemon.messages import Rejection
 from rulwatch_daemon.mqtt.link import Delivery
+from rulwatch_daemon.mqtt.order import Place
 from rulwatch_daemon.mqtt.topics import SPARKPLUG, Route
 from rulwatch_daemon.names import NAME_RULE, REPLAY_PREFIX, is_name
 from rulwatch_daemon.store import Store, packets
+
+PACKET_IDS = 65_535
+MOST_UNACKNOWLEDGED = 2048  # a packet id that lies further ahead is taken for an old one
 
 
 class Receiver:
@@ -66,7 +70,36 @@ class Receiver:
         self._store.after_commit(partial(metrics.REPEATS.inc, sum(repeats[:taken])))
         done = zip(batch[:taken], digests, strict=False)
         packets.remember_digests(self._store, {one.mid: digest for one, digest in done if one.qos})
+        new = [
+            one.mid for one, old in zip(batch[:taken], repeats, strict=False) if one.qos and not old
+        ]
+        if new and self.monitor.policy.sampling:
+            self._store.remember("packet_id", new[-1])
         return taken
+
+    def locate(self, message: Delivery, last_packet_id: int) -> list[Place]:
+        """Where a message stands among the others, for putting late redeliveries in order.
+
+        Cycles have numbers. Samples do not, so they go by the broker's packet ids, counted from
+        the last that was committed before this connection.
+        """
+        if self.monitor.policy.sampling:
+            ahead = (message.mid - last_packet_id) % PACKET_IDS
+            is_ahead = message.qos and ahead <= MOST_UNACKNOWLEDGED
+            return [Place("packets", ahead, ahead, 1)] if is_ahead else []
+        decoded = self._decode(message)
+        if isinstance(decoded, CommandIn):
+            return [Place((decoded.fleet, decoded.engine), None)]
+        numbers: dict[tuple[str, str], list[int]] = {}
+        if isinstance(decoded, CyclesIn):
+            for cycle in decoded.cycles:
+                if cycle.number is not None:
+                    names = cycle.fleet or decoded.fleet, cycle.engine or decoded.engine
+                    numbers.setdefault(names, []).append(cycle.number)
+        return [
+            Place(names, min(own), max(own), packets.cycle_due(self._store, *names))
+            for names, own in numbers.items()
+        ]
 
     def _find_route(self, topic: str) -> Route | Rejection:
         route = self._topics.route(topic)

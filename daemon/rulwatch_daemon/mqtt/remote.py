@@ -12,10 +12,16 @@ from rulwatch_daemon.names import split_engine
 from rulwatch_daemon.settings import Settings
 from rulwatch_models.cycles.names import engine_name
 
+RETAINED_WAIT = 1.0  # seconds. MQTT does not say when all that is retained has come.
+
+
+def temporary_id() -> str:
+    """A client id that cannot evict a daemon, within the 23 characters that every broker takes."""
+    return f"rulwatch-{uuid4().hex[:14]}"
+
 
 def temporary_link(settings: Settings) -> closing[Link]:
-    """A short-lived link, whose client id cannot evict a daemon."""
-    return closing(Link(settings, f"rulwatch-{uuid4().hex[:14]}"))
+    return closing(Link(settings, temporary_id()))
 
 
 def send_command(settings: Settings, engine: str, fields: dict[str, object], wait: float) -> str:
@@ -58,13 +64,15 @@ def send_command(settings: Settings, engine: str, fields: dict[str, object], wai
 
 
 def _retained_revision(link: Link, topics: list[str]) -> dict[str, object]:
-    link.subscribe(topics)
-    link.wait(lambda: link.ready)
-    # The broker sends what is retained on a topic before it answers the next request.
-    link.subscribe(topics)
-    link.wait(lambda: link.ready)
-    payloads = [one.payload for one in link.inbox if one.topic in topics and one.payload]
-    if not payloads:
+    for _ in range(2):  # most brokers send what is retained before they answer the next request
+        link.subscribe(topics)
+        link.wait(lambda: link.ready)
+
+    def retained() -> list[bytes]:
+        return [one.payload for one in link.inbox if one.topic in topics and one.payload]
+
+    link.wait(retained, RETAINED_WAIT)
+    if not (payloads := retained()):
         raise CommandError(
             f"the broker has no alert on {topics[0]}; check the engine's name and --kind"
         )

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from rulwatch_daemon.names import NAME_RULE, UNNAMED, is_name
 
 SPARKPLUG = "spBv1.0"
+ESCAPABLE = " .*>"  # MQTT allows these in a topic, but RabbitMQ or NATS gives them a meaning
 
 _PLACEHOLDERS = {
     **{f"{{{name}}}": f"(?P<{name}>[^/]*)" for name in ("fleet", "engine", "channel")},
@@ -28,12 +29,24 @@ class Topics:
     daemon: str
     cycle_template: str
     fleets: tuple[str, ...]  # empty for all
+    escapes: str = ""  # the characters of a name that are written as in a URL
+
+    def level(self, name: str) -> str:
+        """A name as it stands in a topic. If `.` is escaped, `pump.7` is `pump%2E7`."""
+        for character in self.escapes:
+            name = name.replace(character, f"%{ord(character):02X}")
+        return name
+
+    def name(self, level: str) -> str:
+        for character in self.escapes:
+            level = level.replace(f"%{ord(character):02X}", character)
+        return level
 
     def of_engine(self, fleet: str, engine: str, leaf: str) -> str:
-        return f"{self.prefix}/{fleet}/{engine}/{leaf}"
+        return f"{self.prefix}/{self.level(fleet)}/{self.level(engine)}/{leaf}"
 
     def of_daemon(self, leaf: str) -> str:
-        return f"{self.prefix}/daemon/{self.daemon}/{leaf}"
+        return f"{self.prefix}/daemon/{self.level(self.daemon)}/{leaf}"
 
     def filters(self, leaf: str) -> list[str]:
         """Filters for one kind of message about every engine that this daemon takes."""
@@ -52,7 +65,7 @@ class Topics:
         template = self.cycle_template.replace("{engine}", "+").replace("{channel}", "+")
         if self.is_sparkplug:  # a device needs its node's births, deaths and sequence numbers
             template = "/".join([*template.split("/")[:4], "#"])
-        cycles = [template.replace("{fleet}", fleet) for fleet in self.fleets or ["+"]]
+        cycles = [template.replace("{fleet}", self.level(fleet)) for fleet in self.fleets or ["+"]]
         return [*dict.fromkeys(cycles), *self.filters("command")]
 
     def route(self, topic: str) -> Route | None:
@@ -62,7 +75,7 @@ class Topics:
             kind, match = "command", self._command_pattern.fullmatch(topic)
         if match is None:
             return None
-        names = match.groupdict()
+        names = {key: self.name(level) for key, level in match.groupdict().items()}
         fleet = names.get("fleet", self.fleets[0] if self.fleets else UNNAMED)
         if fleet not in (self.fleets or [fleet]):
             return None
@@ -75,6 +88,8 @@ class Topics:
         """Raise ValueError unless the prefix and the template can work together."""
         if not all(map(is_name, self.prefix.split("/"))) or self.prefix.startswith("$"):
             raise ValueError(f"prefix: each level is {NAME_RULE}, and none starts with $")
+        if not set(self.escapes) <= set(ESCAPABLE):
+            raise ValueError(f"topic_escapes: give only characters out of {ESCAPABLE!r}")
         levels = self.cycle_template.split("/")
         fixed = [level for level in levels if level and level not in _PLACEHOLDERS]
         if not all(is_name(level) and "{" not in level for level in fixed):

@@ -34,6 +34,11 @@ def count_unsent(store: Store) -> int:
     return int(store.value("SELECT count(*) FROM outbox"))
 
 
+def published_names(store: Store) -> list[str]:
+    """Every `FLEET/ENGINE` that events may be about."""
+    return [row[0] for row in store.execute("SELECT fleet || '/' || name FROM engines")]
+
+
 def last_event_id(store: Store) -> int:
     return int(store.value("SELECT coalesce(max(id), 0) FROM outbox"))
 
@@ -68,6 +73,16 @@ class Outbox:
             (self.output, after, limit),
         )
         return [(row[0], Event._make(row[1:])) for row in rows]
+
+    def count(self) -> int:
+        return int(self._store.value("SELECT count(*) FROM outbox WHERE output = ?", self.output))
+
+    def oldest(self, *, only_alerts: bool) -> int | None:
+        """The lowest id that is still to be delivered."""
+        kinds = "AND kind = 'alert'" if only_alerts else ""
+        query = f"SELECT id FROM outbox WHERE output = ? {kinds} ORDER BY id LIMIT 1"
+        oldest: int | None = self._store.value(query, self.output)
+        return oldest
 
     def remove(self, ids: Iterable[int]) -> None:
         self._store.executemany("DELETE FROM outbox WHERE id = ?", zip(ids))
