@@ -129,7 +129,8 @@ class Nats(OtherBroker):
 
     def prepare(self):
         # It has no cluster, gateway or monitoring port unless it is given one.
-        levels = [f"rul.*.*.{self.denied}", f"rul.*.*.{self.denied}.>"] if self.denied else []
+        patterns = ("rul.*.{}.>", "rul.*.*.{}", "rul.*.*.{}.>")
+        levels = [pattern.format(self.denied) for pattern in patterns if self.denied]
         user = {"user": "all", "permissions": {"publish": {"deny": levels}}}
         configuration = {
             "server_name": "test",

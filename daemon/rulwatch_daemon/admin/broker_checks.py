@@ -138,11 +138,11 @@ def _try_characters(settings: Settings, names: Iterable[str]) -> str | None:
 
 
 def _round_trip(
-    link: Link, filter_: str, topic: str, payload: str, seconds: float = ANSWER_TIMEOUT
+    link: Link, filter_: str, topic: str, payload: str, seconds: float | None = None
 ) -> None:
     _subscribe(link, [filter_])
     _publish(link, topic, payload)
-    if not _hear(link, topic, payload, seconds):
+    if not _hear(link, topic, payload, seconds or ANSWER_TIMEOUT):
         raise BrokerError(f"a message on {topic} did not come back; check the broker's ACL")
 
 
