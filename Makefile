@@ -6,13 +6,17 @@ PYTHON ?= $(shell for python in python3 python3.11 python3.12 python3.13 python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-brokers lint
 
 demo: $(VENV)/.demo
 	$(BIN)/rulwatch demo $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 $(ARGS)
+
+# The slower tests on RabbitMQ, NATS and aedes; docs/brokers.md says what they need.
+test-brokers: $(VENV)/.dev
+	$(BIN)/pytest -m other_brokers tests/end_to_end $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

@@ -184,7 +184,6 @@ def failures(figures: dict[str, float]) -> list[str]:
 def main(
     file: Path,
     broker: Literal["mosquitto", "rabbitmq", "nats", "aedes"] = "mosquitto",
-    mqtt_version: Literal["5", "3.1.1"] | None = None,
     bundle: str = "default",
     kills: int = 50,
     restarts: int = 10,
@@ -195,7 +194,6 @@ def main(
         raise typer.BadParameter("aedes keeps nothing across a restart; add --restarts 0")
     table = read_table(file, channels=turbofan.CHANNELS)
     with TemporaryDirectory() as folder, private_broker(broker, Path(folder)) as running:
-        running.mqtt_version = mqtt_version or running.mqtt_version
         figures = compare(running, table, bundle, kills, restarts, seed)
     for name, value in figures.items():
         print(f"{name:48}{value:>8,}")

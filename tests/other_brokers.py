@@ -5,6 +5,7 @@ With `denied`, a broker forbids publishing on the topics that have this level, s
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -90,6 +91,8 @@ class RabbitMQ(OtherBroker):
         before = self.log.stat().st_size if self.log.exists() else 0
         super().start()
         wait_until(lambda: b"startup complete" in self.log.read_bytes()[before:], "RabbitMQ")
+        release = re.search(r"RabbitMQ (\d+)\.(\d+)", self.log.read_text())
+        self.mqtt_version = "5" if tuple(map(int, release.groups())) >= (3, 13) else "3.1.1"
 
     @staticmethod
     def _programs() -> str:
