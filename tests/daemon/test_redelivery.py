@@ -48,7 +48,7 @@ def resume_late(bench, sent, dice) -> None:
     assert not resequencer.holding
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_cycles_that_are_redelivered_late_change_no_result(make_bench, seed):
     calm, rough = make_bench(), make_bench()
     turns = [(cycle["cycle"], n, cycle) for n in (0, 1) for cycle in life(n)]

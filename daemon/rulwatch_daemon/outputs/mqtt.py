@@ -87,14 +87,18 @@ class MqttSender:
         while link.ready and len(self._in_flight) < link.window and time.monotonic() < deadline:
             if not (one := self._next()):
                 return
-            alone = self._refusals.goes_alone(one)
+            allowed = self._refusals.allows(one)
+            alone = allowed and self._refusals.goes_alone(one)
             if self._in_flight and (alone or self._alone):
                 return
             if one is self._status:
                 self._status_due = False
             else:
                 self._ready.popleft()
-            self._publish(one, alone=alone)
+            if allowed:
+                self._publish(one, alone=alone)
+            else:
+                self._set_aside(one)
 
     def note_loss(self) -> bool:
         """The connection has ended. Return whether a message that was on trial may be the cause."""
@@ -144,8 +148,6 @@ class MqttSender:
         size = len(one.topic.encode()) + len(one.message.encode()) + _PACKET_OVERHEAD
         if size > link.max_packet:
             self._refused(one, f"larger than the broker's limit of {link.max_packet} bytes")
-        elif not self._refusals.allows(one):
-            self._set_aside(one)
         else:
             if self._needs_echo(one):
                 self._unechoed.setdefault(one.topic, deque()).append(one)
