@@ -4,6 +4,7 @@ Only a round trip proves anything: a broker may confirm a publish that it drops,
 subscription that it never serves.
 """
 
+import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -20,7 +21,10 @@ from rulwatch_daemon.settings import Settings
 
 ENGINE = "rulwatch-doctor"  # the name under which the daemon's topics are tried
 BRIEFLY = 2.0  # seconds to wait for a message whose absence only brings a warning
+TRIES, PAUSE = 10, 0.2  # for a publish whose refusal may pass, with the seconds between
 
+# RabbitMQ answers so while it removes the queue of a subscriber that has just left, as ours do.
+_PASSING = "Implementation specific error"
 _ONLY_A_TEST = "rulwatch doctor is trying this topic"
 # Each is harmless to a subscriber. An empty message withdraws a prediction or an alert.
 _HARMLESS = {
@@ -153,12 +157,16 @@ def _subscribe(link: Link, filters: list[str]) -> None:
 
 
 def _publish(link: Link, topic: str, payload: str, *, retain: bool = False) -> None:
-    link.receipts.clear()
-    link.publish(topic, payload, retain=retain)
-    try:
-        refusal = link.refusal if _wait(link, lambda: link.receipts) else "no answer"
-    except BrokerError:
-        refusal = "the broker hung up"
+    for _ in range(TRIES):
+        link.receipts.clear()
+        link.publish(topic, payload, retain=retain)
+        try:
+            refusal = link.refusal if _wait(link, lambda: link.receipts) else "no answer"
+        except BrokerError:
+            refusal = "the broker hung up"
+        if refusal != _PASSING:
+            break
+        time.sleep(PAUSE)
     if refusal:
         raise BrokerError(f"a publish on {topic} was refused ({refusal}); check the ACL")
 
