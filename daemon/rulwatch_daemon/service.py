@@ -14,11 +14,13 @@ from functools import partial
 import structlog
 
 from rulwatch_daemon import health, metrics, systemd
+from rulwatch_daemon.checkup import Checkup
 from rulwatch_daemon.core.monitor import DAY, Monitor
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.errors import BrokerError, MovedError, SettingsError, StoreError
+from rulwatch_daemon.health_file import health_file
 from rulwatch_daemon.logs import configure_logs
-from rulwatch_daemon.mqtt.connection import STOP_TIMEOUT, Backoff, Connection
+from rulwatch_daemon.mqtt.connection import STOP_TIMEOUT, Backoff, BrokerMemory, Connection
 from rulwatch_daemon.mqtt.link import Delivery
 from rulwatch_daemon.mqtt.receiver import Receiver
 from rulwatch_daemon.outputs.notify.notifier import Notifier
@@ -26,7 +28,6 @@ from rulwatch_daemon.safekeeping import Safekeeping
 from rulwatch_daemon.settings import RELOADABLE, Settings
 from rulwatch_daemon.store import Writer, open_store
 from rulwatch_daemon.store.damage import UNREADABLE
-from rulwatch_daemon.store.outbox import count_unsent
 from rulwatch_daemon.web.commands import PageCommands
 from rulwatch_daemon.web.process import web_page
 
@@ -49,7 +50,11 @@ def serve(load_settings: Callable[[], Settings]) -> None:
     settings = load_settings()
     configure_logs(settings.log_format)
     policy = Policy.load(settings)
-    with open_store(settings.state) as store, web_page(settings) as page:
+    with (
+        open_store(settings.state) as store,
+        health_file(settings.state) as show_health,
+        web_page(settings) as page,
+    ):
         store.repairing(partial(policy.check_intended, store))
         log.info(
             "started",
@@ -68,6 +73,7 @@ def serve(load_settings: Callable[[], Settings]) -> None:
                 signals.reload = False
                 service.reload(load_settings)
             service.turn(page)
+            show_health()
         systemd.notify("STOPPING=1")
         service.stop()
     log.info("stopped")
@@ -92,12 +98,12 @@ class Service:
     """Joins a monitor to the broker, and keeps it going through losses of broker or store."""
 
     def __init__(self, store: Writer, policy: Policy) -> None:
-        self._store, self._topics = store, policy.settings.topics
+        self._store = store
         self._receiver = Receiver(store, policy)
         self._notifier = Notifier(store, policy.settings)
         self._safekeeping = Safekeeping(store, policy.settings)
         self._connection: Connection | None = None
-        self._backoff = Backoff()
+        self._backoff, self._broker, self._checkup = Backoff(), BrokerMemory(), Checkup()
         self._batch: list[Delivery] = []  # read, and not yet committed
         self._batch_since = 0.0
         self._failure: Exception | None = None  # while the store cannot be used
@@ -117,7 +123,7 @@ class Service:
             self._keep_time()
             # People are told of a failed store too, as far as it can still be read.
             with suppress(*UNREADABLE if self._failure else ()):
-                self._notifier.turn(self._problems)
+                self._notifier.turn(health.problems)
             if self._failure:
                 self._recover(self._failure)
             else:
@@ -195,15 +201,12 @@ class Service:
         if self._connection:
             self._connection.sender.notify()
 
-    def _problems(self) -> tuple[str, ...]:
-        return ("the broker is not connected",) * (not self._connection) + health.problems()
-
     def _connect(self) -> None:
         if (wait := self._backoff.next_attempt - time.monotonic()) > 0:
             time.sleep(min(wait, MAX_WAIT))
             return
         try:
-            self._connection = Connection(self._monitor)
+            self._connection = Connection(self._monitor, self._broker)
         except SettingsError as error:
             if not self._backoff.had_loss:
                 raise
@@ -232,13 +235,15 @@ class Service:
         metrics.QUEUE_DEPTH.set(len(self._batch) + len(link.inbox))
         if self._batch or housekeeping:
             self._commit(housekeeping=housekeeping)
-        if not (self._batch or link.lost) and time.monotonic() >= self._next_closing:
+        has_unread = self._batch or link.lost or connection.order.holding
+        if not has_unread and time.monotonic() >= self._next_closing:
             self._close_steps_due(connection)
         self._safekeeping.publish_mark(link)
         for request in self._receiver.take_requests():
             link.publish_once(*request)
         if link.lost:
-            self._backoff.lost(link.lost, self._monitor.policy.settings.name)
+            name = self._monitor.policy.settings.name
+            self._backoff.lost(link.lost, name, on_trial=connection.note_loss())
             self._disconnect()
 
     def _close_steps_due(self, connection: Connection) -> None:
@@ -250,13 +255,8 @@ class Service:
             self._next_closing = time.monotonic() + HEARTBEAT
 
     def _read(self, connection: Connection) -> None:
-        link, topics = connection.link, self._topics
-        self._batch_since = link.inbox_since
-        for delivery in link.take():
-            if not link.is_v5 and topics.is_alert(delivery.topic):
-                connection.sender.hear_echo(delivery)
-            else:
-                self._batch.append(delivery)
+        self._batch_since = connection.link.inbox_since
+        self._batch += connection.read(self._receiver)
 
     def _commit(self, *, housekeeping: bool = False) -> None:
         """Take as much of the batch as there is time for, and only then acknowledge that much."""
@@ -301,7 +301,7 @@ class Service:
             self._commit()
         self._store.tend()
         self._safekeeping.refresh()
-        metrics.OUTBOX_DEPTH.set(count_unsent(self._store))
+        self._checkup.run(self._monitor)
 
     def _transaction(self, now: float) -> AbstractContextManager[None]:
         return self._monitor.transaction(now, self._online_seconds)
@@ -309,7 +309,6 @@ class Service:
     def _go_offline(self, error: Exception) -> None:
         """A monitor that cannot write is not monitoring, and subscribers should know."""
         log.error("the store cannot be used; offline until it can", reason=str(error))
-        systemd.notify(f"STATUS=offline: {error}")
         metrics.STORE_WRITABLE.set(0)
         health.report("store", str(error) if isinstance(error, StoreError) else CHECKING)
         self._failure = error

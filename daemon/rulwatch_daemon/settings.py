@@ -83,6 +83,8 @@ class Settings(BaseSettings):
     ca_file: FilePath | None = None
     cert_file: FilePath | None = None
     key_file: FilePath | None = None
+    topic_escapes: str = ""
+    repeat_seconds: Positive | None = None
 
     name: Name = "main"
     prefix: str = "rul"
@@ -120,7 +122,8 @@ class Settings(BaseSettings):
     @property
     def topics(self) -> Topics:
         template = self.cycle_topic or self.prefix + "/{fleet}/{engine}/cycle"
-        return Topics(self.prefix, self.name, template, tuple(dict.fromkeys(self.fleets)))
+        fleets = tuple(dict.fromkeys(self.fleets))
+        return Topics(self.prefix, self.name, template, fleets, self.topic_escapes)
 
     @property
     def from_payload(self) -> frozenset[str]:

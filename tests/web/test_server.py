@@ -70,10 +70,10 @@ def test_with_a_token_every_path_needs_it(start, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "problem"), [({"heartbeat": 0}, "main loop"), ({"store_writable": False}, "store")]
+    ("fault", "problem"), [({"heartbeat": 0}, "main loop"), ({"problems": ["the store"]}, "store")]
 )
 def test_a_daemon_that_hangs_or_cannot_write_is_not_healthy(fault, problem):
-    well = {"heartbeat": time.time(), "broker_connected": True, "store_writable": True}
+    well = {"heartbeat": time.time()}
     assert Vitals(**well, metrics="").problem() is None
     assert problem in Vitals(**well | fault, metrics="").problem()
 

@@ -74,6 +74,8 @@ def find_or_enrol(context: Context, fleet: str, name: str) -> Engine | None:
         return context.engines.create(fleet, name, journal.now, journal.online_seconds)
     detail = f"the daemon watches {limit} engines already; retire some, or raise max_engines"
     journal.rejection(fleet, name, Rejection(reason="too_many_engines", detail=detail))
+    if not context.store.recall("turned_away"):  # checkup.py reports it, until there is room
+        context.store.remember("turned_away", f"{fleet}/{name}")
     return None
 
 

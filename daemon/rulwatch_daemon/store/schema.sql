@@ -122,6 +122,8 @@ CREATE INDEX kept_waiting ON kept (received) WHERE waiting;
 -- `mark`, `checkpoint`: see writer.py. `loss`, `settled`, `damaged`: see losses.py.
 -- `notify_salt`, and `notify:...` for each destination: see outputs/notify/.
 -- `kept_bytes`: the size of `kept`.
+-- `session`: the broker and client id that have one. `packet_id`: of the last sample committed.
+-- `turned_away`: the first engine for which `max_engines` left no room.
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
 
 -- The record, which only grows -------------------------------------------------------------------

@@ -2,16 +2,14 @@
 
 import ipaddress
 import re
-import time
 from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
+from rulwatch_daemon import health
 from rulwatch_daemon.errors import SettingsError
 from rulwatch_daemon.settings import Settings
-
-STALLED = 60  # seconds without a turn of the main loop
 
 _TOKEN = re.compile(rb"[!-~]{16,512}")
 
@@ -63,20 +61,12 @@ class Vitals(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     heartbeat: float
-    broker_connected: bool
-    store_writable: bool
     metrics: str
     problems: tuple[str, ...] = ()
 
     def problem(self) -> str | None:
         """Why the daemon is not monitoring now, if it is not."""
-        if time.time() - self.heartbeat > STALLED:
-            return "the main loop is not turning"
-        if not self.store_writable:
-            return "the store cannot be written"
-        if not self.broker_connected:
-            return "the broker is not connected"
-        return ". ".join(self.problems) or None
+        return health.verdict(self.heartbeat, self.problems)
 
 
 def _read_token(file: Path | None) -> str | None:

@@ -93,8 +93,6 @@ def _serve(
 def _vitals() -> Vitals:
     return Vitals(
         heartbeat=REGISTRY.get_sample_value("rulwatch_heartbeat_timestamp_seconds") or 0,
-        broker_connected=bool(REGISTRY.get_sample_value("rulwatch_broker_connected")),
-        store_writable=bool(REGISTRY.get_sample_value("rulwatch_store_writable")),
         metrics=generate_latest(REGISTRY).decode(),
         problems=health.problems(),
     )

@@ -69,7 +69,7 @@ class Table:
         """The columns `engine`, `cycle` and one for each channel."""
         import pandas as pd  # the daemon uses tables, and must start without it
 
-        frame = pd.DataFrame(self.readings, columns=self.channels.names)
+        frame = pd.DataFrame(self.readings, columns=self.channels.names, copy=True)
         frame.insert(0, "cycle", self.cycles)
         frame.insert(0, "engine", pd.Index(self.names)[self.engines])
         return frame

@@ -1,7 +1,6 @@
 """Runs each model's Monte Carlo passes, and reduces them to an estimate with a scale."""
 
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import FUSED, Manifest, ModelSpec
+from rulwatch_models.inference.cores import usable_cores
 from rulwatch_models.inference.draws import Draws, Weights, balanced_draws, plain_draw
 
 _STACK = 100  # plain passes run together, where the network allows it
@@ -70,7 +70,7 @@ class MonteCarlo:
             name: balanced_draws(weights[name], model.sampled, model.passes, model.seed)
             for name, model in manifest.models.items()
         }
-        self._threads = _cores() if backend.concurrent else 1
+        self._threads = usable_cores() if backend.concurrent else 1
         self._workers = ThreadPoolExecutor(self._threads, thread_name_prefix="passes")
 
     def estimate(self, window: Floats, summary: Floats) -> dict[str, Estimate]:
@@ -120,7 +120,3 @@ def fuse(estimates: Sequence[Estimate]) -> Estimate:
         spread=np.sqrt((spread**2).mean(axis=0) + centre.var(axis=0)),
         noise=np.sqrt((noise**2).mean(axis=0)),
     )
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
