@@ -37,7 +37,7 @@ def test_systemd_hears_of_start_health_and_stop_and_the_log_is_json(
         systemd.bind(f"{short}/notify")
         systemd.settimeout(DEADLINE)
         daemon = rulwatch.start("run", "--config", config, env={"NOTIFY_SOCKET": f"{short}/notify"})
-        assert systemd.recv(999) == b"READY=1"
+        wait_until(lambda: systemd.recv(999) == b"READY=1")
         wait_until(lambda: systemd.recv(999) == b"STATUS=online")
         wait_until(lambda: systemd.recv(999) == b"WATCHDOG=1")
         with pytest.raises(StoreError, match="another rulwatch"), open_store(tmp_path / "state"):

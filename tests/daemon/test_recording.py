@@ -204,7 +204,7 @@ def test_faults_of_numbering_and_commands_end_as_with_a_bundle(make_bench):
         old, new = life(0), life(1)
         bench.send(*old[:100], old[100] | {"cycle": 60_000}, old[101], old[5], old[100])
         bench.send(*new[3:20])  # the counter has restarted
-        bench.obey("overhaul", failed=True)
+        bench.obey("overhaul")
         bench.send(*new[90:93], new[20])
         bench.obey("amend", cycle=5, void=True)
         bench.obey("move", to="south/3")
@@ -304,9 +304,9 @@ def test_import_takes_any_table_and_live_samples_carry_on_from_it(make_bench, cl
 def test_status_and_the_pages_api_show_an_engine_without_figures(bench, on_store):
     bench.send(pump(1))
     assert "no prediction" in (shown := on_store("status").stdout)
-    assert "Bundle none, no RUL." in shown
+    assert "Bundle none, with no RUL." in shown
     assert "2 readings" in on_store("history", "north/17").stdout
-    found = detail(bench.store, "north", "17")
+    found = detail(bench.store, bench.monitor.engines.find("north", "17"), None)
     assert (found.cap, found.threshold, found.prediction, found.history) == (None, None, None, [])
     assert len(list(csv_rows(overview(bench.store, Query()).engines))) == 2
 

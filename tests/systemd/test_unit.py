@@ -132,8 +132,8 @@ def test_every_line_that_the_sample_offers_is_a_valid_setting(tmp_path):
     sample = (SYSTEMD / "rulwatch.toml").read_text()
     lines = [line if line.startswith("# ") else line.lstrip("#") for line in sample.splitlines()]
     (tmp_path / "rulwatch.toml").write_text("\n".join(lines))
-    (tmp_path / "mqtt-password").touch()
-    (tmp_path / "http-token").touch()
+    for secret in ("mqtt-password", "http-token", "operator-token"):
+        (tmp_path / secret).touch()
     settings = load_settings(tmp_path / "rulwatch.toml", needs_bundle=True)
     assert settings.password_file == tmp_path / "mqtt-password"
     assert f"StateDirectory={settings.state.relative_to('/var/lib')}\n" in (

@@ -33,6 +33,9 @@ def test_all_that_a_daemon_hears_and_says_fits_its_schema(daemon):
     for leaf in ("cycle", "command", "prediction", "rejected", "response", "status"):
         payloads[leaf] = daemon.client.payloads(f"rul/+/+/{leaf}")
     payloads["api-scorecard"] = [daemon.get("/api/scorecard").json]
+    payloads["api-sensors"] = [daemon.get("/api/sensors?fleet=north&engine=worn").json]
+    seen = {key: payloads["alert"][-1][key] for key in ("fleet", "engine", "kind", "revision")}
+    payloads["api-ack"] = [seen | {"alert": payloads["alert"][-1]["id"], "by": "Ann"}]
     assert {f"{name}.json" for name in payloads} == set(schemas())
     for name, bodies in payloads.items():
         assert bodies, name
