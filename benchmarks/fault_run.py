@@ -2,13 +2,17 @@
 subscriber receives with an undisturbed run.
 
     python -m benchmarks.fault_run "$(rulwatch data fetch)/test_FD001.txt" --broker rabbitmq
+
+A webhook must hear of every alert too. With --samples, each cycle is the mean of two samples, and
+every engine always has a cycle open.
 """
 
+import json
 import random
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,10 +28,19 @@ from rulwatch_replay.ledger import BOUNDS, Ledger
 from rulwatch_replay.mosquitto import Mosquitto, PrivateBroker
 from rulwatch_replay.schedule import schedule
 from tests.broker import DEADLINE, Command, Subscriber, wait_until
+from tests.daemon.inboxes import WebServer
 from tests.other_brokers import OTHER_BROKERS
 
 TOLERANCE = 0.05  # cycles; the rounding of a prediction may depend on its batch
 RECOVERING = 0.25  # the share of faults that strike before the last one is got over
+SAMPLES = 'cycle_from = "cycle"\ncycle_step = 1\ncycle_wait = "1d"\n'
+
+
+@dataclass(frozen=True)
+class Stream:
+    table: Table
+    bundle: str
+    as_samples: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,7 @@ class Outcome:
     predictions: dict[tuple[str, int], list[dict[str, Any]]]  # every copy, by engine and cycle
     alerts: set[tuple[Any, ...]]
     retained: dict[str, int]  # the cycle that a new subscriber is given for each engine
+    unnotified: int  # revisions of alerts that the webhook never got
     rejections: int
     seconds: float
     struck_at_work: int  # faults that came while cycles were unanswered
@@ -51,18 +65,20 @@ def private_broker(name: str, folder: Path) -> PrivateBroker:
 class Site:
     """A daemon, a gateway and a subscriber, under names that nobody else on the broker has."""
 
-    def __init__(self, stack: ExitStack, broker: PrivateBroker, table: Table, bundle: str) -> None:
+    def __init__(self, stack: ExitStack, broker: PrivateBroker, stream: Stream) -> None:
         name = uuid4().hex[:8]
         self.broker, self.fleet = broker, f"{name}/north"
         folder = Path(stack.enter_context(TemporaryDirectory()))
-        self.ledger = Ledger(schedule(table))
+        self.ledger, self._as_samples = Ledger(schedule(stream.table)), stream.as_samples
+        self.webhook = stack.enter_context(closing(WebServer()))
         self.planner = stack.enter_context(closing(Subscriber(broker, f"{name}/#", session=name)))
         self._command = stack.enter_context(closing(Command(folder)))
         (folder / "rulwatch.toml").write_text(
             f'broker = "{broker.url}"\nmqtt_version = "{broker.mqtt_version}"\nname = "{name}"\n'
-            f'prefix = "{name}"\nhttp = "off"\n'
+            f'prefix = "{name}"\nhttp = "off"\n{SAMPLES * stream.as_samples}'
+            f'[[notify]]\nurl = "{self.webhook.url}"\n'
         )
-        self._arguments = ("--config", "rulwatch.toml", "--bundle", bundle)
+        self._arguments = ("--config", "rulwatch.toml", "--bundle", stream.bundle)
         self._daemon = self._command.start("run", *self._arguments)
         self._gateway = Subscriber(self.broker, "nothing")
         stack.callback(lambda: self._gateway.close())
@@ -76,6 +92,10 @@ class Site:
                 engine, message = self.ledger.send()
                 topic = f"{self.fleet}/{engine}/cycle"
                 self._receipt = self._gateway.client.publish(topic, message, 1)
+                if self._as_samples:  # the same readings close this cycle, and open the next
+                    sample = json.loads(message)
+                    sample["cycle"] += 1
+                    self._receipt = self._gateway.client.publish(topic, json.dumps(sample), 1)
 
     def wait(self, condition: Callable[[], object]) -> None:
         wait_until(lambda: self.catch_up() or condition(), "the daemon to answer")
@@ -103,12 +123,12 @@ class Site:
 
 
 def play(
-    broker: PrivateBroker, table: Table, bundle: str, faults: Sequence[str], seed: int, span: float
+    broker: PrivateBroker, stream: Stream, faults: Sequence[str], seed: int, span: float
 ) -> Outcome:
     """Each fault, a method of `Site`, strikes up to `span` seconds after a burst of cycles."""
-    dice = random.Random(seed)
+    dice, table = random.Random(seed), stream.table
     with ExitStack() as stack:
-        site = Site(stack, broker, table, bundle)
+        site = Site(stack, broker, stream)
         ledger = site.ledger
         site.wait(lambda: site.times_online)
         start, online, at_work = time.monotonic(), 0, 0
@@ -142,16 +162,28 @@ def _outcome(site: Site, seconds: float, at_work: int) -> Outcome:
         kept = newcomer.wait_for("#", len(site.ledger.table.names))
     retained = {one["engine"]: one["cycle"] for one in kept}
     rejections = len(site.planner.on(f"{site.fleet}/+/rejected"))
-    return Outcome(predictions, alerts, retained, rejections, seconds, at_work)
+    return Outcome(predictions, alerts, retained, _unnotified(site), rejections, seconds, at_work)
+
+
+def _unnotified(site: Site) -> int:
+    def count() -> int:
+        published = site.planner.payloads(f"{site.fleet}/+/alert/+")
+        posted = [post["alert"] for post in site.webhook.posts]
+        revisions = [{(one["id"], one["revision"]) for one in each} for each in (published, posted)]
+        return len(revisions[0] - revisions[1])
+
+    with suppress(AssertionError):
+        wait_until(lambda: not count())
+    return count()
 
 
 def compare(
-    broker: PrivateBroker, table: Table, bundle: str, kills: int, restarts: int, seed: int
+    broker: PrivateBroker, stream: Stream, kills: int, restarts: int, seed: int
 ) -> dict[str, float]:
     """The figures of the two runs. Those whose names begin with `wrong` must be 0."""
     faults = ["kill_daemon"] * kills + ["restart_broker"] * restarts
-    calm = play(broker, table, bundle, [], seed, 0)
-    rough = play(broker, table, bundle, faults, seed, calm.seconds / (len(faults) + 1) / 2)
+    calm = play(broker, stream, [], seed, 0)
+    rough = play(broker, stream, faults, seed, calm.seconds / (len(faults) + 1) / 2)
     counts: Counter[str] = Counter()
     gaps = [0.0]
     for key, (expected, *_) in calm.predictions.items():
@@ -172,6 +204,7 @@ def compare(
         "wrong: predictions that changed when repeated": counts["changed"],
         "wrong: alerts missing": len(calm.alerts - rough.alerts),
         "wrong: alerts extra": len(rough.alerts - calm.alerts),
+        "wrong: alerts not notified": calm.unnotified + rough.unnotified,
         "wrong: rejections": abs(rough.rejections - calm.rejections),
         "wrong: retained predictions": len(calm.retained.items() - rough.retained.items()),
     }
@@ -185,6 +218,7 @@ def main(
     file: Path,
     broker: Literal["mosquitto", "rabbitmq", "nats", "aedes"] = "mosquitto",
     bundle: str = "default",
+    samples: bool = False,
     kills: int = 50,
     restarts: int = 10,
     seed: int = 0,
@@ -194,7 +228,7 @@ def main(
         raise typer.BadParameter("aedes keeps nothing across a restart; add --restarts 0")
     table = read_table(file, channels=turbofan.CHANNELS)
     with TemporaryDirectory() as folder, private_broker(broker, Path(folder)) as running:
-        figures = compare(running, table, bundle, kills, restarts, seed)
+        figures = compare(running, Stream(table, bundle, samples), kills, restarts, seed)
     for name, value in figures.items():
         print(f"{name:48}{value:>8,}")
     raise typer.Exit(bool(failures(figures)))

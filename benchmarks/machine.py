@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +14,7 @@ from tests.broker import wait_until
 PROJECT = Path(__file__).parents[1]
 PACKAGES = "systemd,systemd-sysv,dbus,udev,linux-image-cloud-amd64,python3-venv,iproute2,curl"
 GUEST_NETWORK = "ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0"
-BROKER_HOST = "10.0.2.100"  # as the guest sees it. It can reach nothing else.
+HOST = "10.0.2.100"  # this machine, as the guest sees it
 PIP = "PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels"
 PATIENCE = 1200  # seconds; an emulated processor is slow
 
@@ -36,7 +37,7 @@ def build_disk(folder: Path) -> None:
 
     # The dependencies go in from outside, since unpacking them under emulation takes ten minutes.
     wheels = ["--python-version", "3.11", "--only-binary", ":all:", "--dest", root / "wheels"]
-    _run(sys.executable, "-m", "pip", "download", *wheels, "hatchling", PROJECT)
+    _run(sys.executable, "-m", "pip", "download", "-qq", *wheels, "hatchling", PROJECT)
     pip = f"env -i PATH=/usr/bin {PIP} /opt/rulwatch/bin/pip"
     steps = f"python3 -m venv /opt/rulwatch; {pip} install /source; {pip} uninstall -y rulwatch"
     _run("chroot", root, "/bin/sh", "-ec", f"PATH=/usr/bin; {steps}")
@@ -49,10 +50,10 @@ def build_disk(folder: Path) -> None:
 
 
 class Machine:
-    """Boots the disk in `folder`. Its only network is a way to one port of this machine."""
+    """Boots the disk in `folder`. It can reach only `ports`, each of which leads to an address."""
 
-    def __init__(self, folder: Path, broker_port: int) -> None:
-        self._folder, self._broker_port = folder, broker_port
+    def __init__(self, folder: Path, ports: dict[int, str]) -> None:
+        self._folder, self._ports = folder, ports
 
     def __enter__(self) -> Self:
         self.boot()
@@ -64,7 +65,10 @@ class Machine:
     def boot(self) -> None:
         folder, port = self._folder, self._folder / "shell"
         port.unlink(missing_ok=True)
-        relay = f"tcp:{BROKER_HOST}:1883-cmd:socat STDIO TCP:127.0.0.1:{self._broker_port}"
+        relays = ",".join(
+            f"guestfwd=tcp:{HOST}:{number}-cmd:socat STDIO TCP:{address}"
+            for number, address in self._ports.items()
+        )
         options = {
             "-accel": "tcg",
             "-cpu": "max",
@@ -74,7 +78,7 @@ class Machine:
             "-initrd": next(folder.glob("root/boot/initrd.img-*")),
             "-append": "root=/dev/vda console=ttyS0 net.ifnames=0 systemd.debug_shell=ttyS1 quiet",
             "-drive": f"file={folder}/disk.img,format=raw,if=virtio",
-            "-nic": f"user,model=virtio-net-pci,restrict=on,guestfwd={relay}",
+            "-nic": f"user,model=virtio-net-pci,restrict=on,{relays}",
         }
         serial = ["-serial", f"file:{folder}/console", "-serial", f"unix:{port},server=on"]
         words = [str(word) for option in options.items() for word in option]
@@ -95,6 +99,8 @@ class Machine:
 
     def run(self, command: str) -> str:
         """Run one line as root, and give its output. It must succeed."""
+        with (self._folder / "commands").open("a") as log:
+            print(time.strftime("%X"), command, file=log)
         self._shell.sendall(f'{command}\nprintf "<%s>\\n" "status $?"\n'.encode())
         found = self._read_until(r"(?s)\A(.*)<status (\d+)>")
         output = found[1].replace("\r", "").strip()

@@ -98,7 +98,7 @@ def sites() -> Iterator[tuple[dict[str, Any], list[Delivery]]]:
     payloads = [*cycles, cycles[:3], *(shape(c) for shape in SHAPES.values() for c in life()[:2])]
     plain = [message(f"rul/north/{n % 3}/cycle", one) for n, one in enumerate(payloads)]
     plain += [message("rul/north/0/command", one | {"id": ID}) for one in COMMANDS]
-    for bundle in ("lite", "lite"):
+    for bundle in ("lite", "lite", "none"):
         yield {"bundle": bundle}, plain
         yield {"bundle": bundle, "cycle_from": "time", "cycle_step": "2h"}, plain
     for toml, examples in RECIPES.values():

@@ -12,7 +12,7 @@ import json
 import random
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,13 +20,17 @@ import typer
 
 import rulwatch
 from benchmarks import load
-from benchmarks.machine import BROKER_HOST, PATIENCE, PIP, Machine, build_disk
+from benchmarks.machine import HOST, PATIENCE, PIP, Machine, build_disk
 from rulwatch_replay import simulate
 from rulwatch_replay.ledger import BOUNDS
 from rulwatch_replay.mosquitto import Mosquitto
 from tests.broker import Subscriber, wait_until
+from tests.daemon.inboxes import WebServer
 
 CONFIG = "/etc/rulwatch/rulwatch.toml"
+DROP_INS = "/etc/systemd/system/rulwatch.service.d"
+CREDENTIALS = "/run/credentials/rulwatch.service"
+MQTT, WEBHOOK = 1883, 8080  # ports, as the machine sees them
 AS_SERVICE = "runuser -u rulwatch -- rulwatch"
 BURST = 25  # cycles sent together
 TOLERANCE = 0.05  # cycles; the rounding of a prediction may depend on its batch
@@ -35,14 +39,18 @@ Checks = Iterator[tuple[str, bool]]
 
 
 class Site:
-    def __init__(self, machine: Machine, planner: Subscriber) -> None:
-        self.machine, self.planner = machine, planner
+    def __init__(self, machine: Machine, planner: Subscriber, webhook: WebServer) -> None:
+        self.machine, self.planner, self.webhook = machine, planner, webhook
 
     def predictions(self) -> dict[tuple[str, int], dict]:
         return {(p["engine"], p["cycle"]): p for p in self.planner.payloads("rul/+/+/prediction")}
 
     def wait_for_predictions(self, count: int) -> None:
         wait_until(lambda: len(self.predictions()) >= count, f"{count} predictions", PATIENCE)
+
+    def notified(self) -> set[str]:
+        alerts = (post["alert"] for post in self.webhook.posts)
+        return {alert["engine"] for alert in alerts if alert["kind"] == "low_rul"}
 
     def service(self, name: str) -> str:
         return self.machine.run(f"systemctl show --value --property {name} rulwatch")
@@ -66,9 +74,12 @@ class Site:
 def install(site: Site) -> Checks:
     run = site.machine.run
     run(f"{PIP} /source/systemd/install.sh")
-    run(f"sed -i 's/^#bundle.*/bundle = \"lite\"/; s/127.0.0.1:1883/{BROKER_HOST}/' {CONFIG}")
+    run(f"sed -i 's/^#bundle.*/bundle = \"lite\"/; s/127.0.0.1:1883/{HOST}/' {CONFIG}")
+    run(f"mkdir -p /etc/credstore {DROP_INS}; echo json://{HOST}:{WEBHOOK} > /etc/credstore/hook")
+    run(f"printf '[Service]\\nLoadCredential=hook:/etc/credstore/hook\\n' > {DROP_INS}/hook.conf")
     run(f"{AS_SERVICE} doctor --config {CONFIG}")
-    run("systemctl enable --now rulwatch && sync")
+    run(f"printf '[[notify]]\\nurl_file = \"{CREDENTIALS}/hook\"\\n' >> {CONFIG}")
+    run("systemctl daemon-reload && systemctl enable --now rulwatch && sync")
     site.wait_until_online()
     yield "installs, starts and is healthy", site.is_healthy()
 
@@ -119,7 +130,24 @@ def stream_through_cuts(site: Site, cuts: int, seed: int) -> Checks:
     yield f"predictions are within {gap:.2f} of `predict`", gap <= TOLERANCE
     alerted = {alert["engine"] for alert in site.planner.payloads("rul/+/+/alert/low_rul")}
     yield f"{len(alerted)} engines were alerted", alerted == set(fleet.names)
-    yield "is healthy at the end", site.is_healthy()
+    with suppress(AssertionError):
+        wait_until(lambda: site.notified() == alerted, seconds=PATIENCE)
+    yield "each was posted to a webhook whose URL is a credential", site.notified() == alerted
+    yield "is healthy, with no loss on record", site.is_healthy()
+
+
+def back_up_and_lose(site: Site) -> Checks:
+    run = site.machine.run
+    yield "the backup timer runs", "rulwatch-backup" in run("systemctl list-timers")
+    run("systemctl start rulwatch-backup")
+    backup = run("ls /var/lib/rulwatch-backups/*.db")
+    run("systemctl stop rulwatch; rm /var/lib/rulwatch/*; systemctl start rulwatch")
+    run("until journalctl -b -u rulwatch | grep -q 'has had a loss'; do sleep 2; done")
+    yield "an emptied state folder makes it unhealthy", site.service("StatusText") != "online"
+    run(f"systemctl stop rulwatch; {AS_SERVICE} restore {backup} --config {CONFIG}")
+    run("systemctl start rulwatch")
+    site.wait_until_online()
+    yield "restoring the timer's backup makes it healthy", site.is_healthy()
 
 
 def main(folder: Path, cuts: int = 10, seed: int = 0) -> None:
@@ -130,10 +158,15 @@ def main(folder: Path, cuts: int = 10, seed: int = 0) -> None:
         TemporaryDirectory() as name,
         Mosquitto(Path(name), ["max_queued_messages 100000"]) as broker,
         closing(Subscriber(broker, "rul/#")) as planner,
-        Machine(folder, broker.port) as machine,
+        closing(WebServer()) as webhook,
+        Machine(folder, {MQTT: f"127.0.0.1:{broker.port}", WEBHOOK: webhook.address}) as machine,
     ):
-        site = Site(machine, planner)
-        for checks in (install(site), stream_through_cuts(site, cuts, seed)):
+        site = Site(machine, planner, webhook)
+        for checks in (
+            install(site),
+            stream_through_cuts(site, cuts, seed),
+            back_up_and_lose(site),
+        ):
             for what, passed in checks:
                 print("ok    " if passed else "FAILED", what, flush=True)
                 failed |= not passed

@@ -1,6 +1,6 @@
 """Runs the daemon while simulated engines keep joining and retiring, and watches its memory.
 
-    python -m benchmarks.soak --minutes 15
+    python -m benchmarks.soak --minutes 30
 
 It reads /proc, so it needs Linux.
 """
@@ -23,6 +23,7 @@ from rulwatch_replay.ledger import cycle_message
 from rulwatch_replay.mosquitto import Mosquitto
 from rulwatch_replay.simulate import turbofans
 from tests.broker import Command, Subscriber, wait_until
+from tests.daemon.inboxes import WebServer
 
 FLEET = "rul/north"
 TICK = 0.1  # seconds between bursts
@@ -34,6 +35,7 @@ MOST_GROWTH = 0.02  # from the second part to the last
 class Soak:
     cycles: int
     retired: int
+    notified: int
     megabytes: list[float]  # the median resident memory in each part
 
     @property
@@ -70,9 +72,13 @@ def soak(seconds: float, rate: float, engines: int, bundle: str, seed: int = 0) 
         closing(Subscriber(broker, "rul/daemon/#")) as gateway,
         closing(Subscriber(broker, f"{FLEET}/+/prediction")) as planner,
         closing(Subscriber(broker, f"{FLEET}/+/response")) as operator,
+        closing(WebServer()) as webhook,
         closing(Command(Path(folder))) as command,
     ):
-        daemon = command.start("run", "--broker", broker.url, "--bundle", bundle, "--http", "off")
+        Path(folder, "rulwatch.toml").write_text(
+            f'broker = "{broker.url}"\nhttp = "off"\n[[notify]]\nurl = "{webhook.url}"\n'
+        )
+        daemon = command.start("run", "--config", "rulwatch.toml", "--bundle", bundle)
         gateway.wait_for("rul/daemon/+/status", state="online")
         start = time.monotonic()
         for tick in range(1, max(PARTS, round(seconds / TICK)) + 1):
@@ -86,13 +92,14 @@ def soak(seconds: float, rate: float, engines: int, bundle: str, seed: int = 0) 
         operator.wait_for("#", retired, ok=True)
     size = len(samples) // PARTS
     parts = (samples[part * size : (part + 1) * size] for part in range(PARTS))
-    return Soak(cycles, retired, list(map(statistics.median, parts)))
+    return Soak(cycles, retired, len(webhook.bodies), list(map(statistics.median, parts)))
 
 
-def main(minutes: float = 15, rate: float = 300, engines: int = 200, bundle: str = "lite") -> None:
+def main(minutes: float = 30, rate: float = 300, engines: int = 200, bundle: str = "lite") -> None:
     """Exit non-zero if memory keeps growing. `rate` is in messages a second."""
     result = soak(60 * minutes, rate, engines, bundle)
     print(f"{result.cycles:,} cycles predicted; {result.retired:,} engines retired and replaced")
+    print(f"{result.notified:,} changes of alerts were posted to a webhook")
     print("Resident MB in each fifth:", ", ".join(f"{size:.1f}" for size in result.megabytes))
     print(f"Growth from the second to the last: {result.growth:.1%} (at most {MOST_GROWTH:.0%})")
     raise typer.Exit(result.growth > MOST_GROWTH)

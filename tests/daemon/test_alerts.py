@@ -130,16 +130,9 @@ def test_housekeeping_knows_of_a_cycle_in_their_own_transaction(bench, engine):
 
 
 def test_a_late_cycle_raises_the_alert_that_it_would_have_raised_in_order(make_bench):
-    cycles = life()[:150]
-    offline = make_bench().offline
-    lower = offline(cycles)["lower"].tolist()
-
-    def is_dip(n):
-        """Its lower bound is below all before it, and the next one's if that comes without it."""
-        following = offline([*cycles[:n], cycles[n + 1]], last=True)["lower"].item()
-        return lower[n] + 0.3 < min(*lower[:n], following)
-
-    dip = next(filter(is_dip, range(100, 149)))
+    cycles, dip = life(), len(life()) - 60
+    cycles[dip] = cycles[-10] | {"cycle": dip + 1}  # it alone reads as if near failure
+    lower = make_bench().offline(cycles)["lower"].tolist()
     bench = make_bench(threshold=lower[dip] + 0.1)
     bench.send(*cycles[:dip], cycles[dip + 1])
     assert bench.changes() == []

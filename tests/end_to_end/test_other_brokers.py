@@ -48,7 +48,9 @@ CONFIG = ("--config", "rulwatch.toml")
 
 def test_kills_change_no_prediction_and_no_alert(broker):
     fleet = turbofans(4, seed=0)
-    figures = fault_run.compare(broker, fleet, "lite", kills=3, restarts=0, seed=0)
+    figures = fault_run.compare(
+        broker, fault_run.Stream(fleet, "lite"), kills=3, restarts=0, seed=0
+    )
     assert fault_run.failures(figures) == []
     assert figures["predictions"] == len(fleet)
     assert figures["low_rul revisions"] >= len(fleet.names)
