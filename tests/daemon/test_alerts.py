@@ -137,7 +137,7 @@ def test_a_late_cycle_raises_the_alert_that_it_would_have_raised_in_order(make_b
     bench.send(*cycles[:dip], cycles[dip + 1])
     assert bench.changes() == []
     bench.send(cycles[dip])
-    assert [alert["cycle"] for alert in bench.on("alert/low_rul")] == [dip + 1]
+    assert [alert["id"] for alert in bench.on("alert/low_rul")] == [f"north/17/1/low_rul/{dip + 1}"]
 
 
 def test_a_late_cycle_raises_no_alert_that_is_already_over(bench):
