@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 import structlog
 
 from rulwatch_daemon import health
-from rulwatch_daemon.core.monitor import ENGINES_AT_A_TIME, Monitor
+from rulwatch_daemon.core.monitor import ENGINES_AT_A_TIME, CommandIn, Monitor
 from rulwatch_daemon.mqtt.link import Delivery, Link
 from rulwatch_daemon.mqtt.mark import BrokersMark, fetch_and_try_mark, mark_topic
 from rulwatch_daemon.mqtt.receiver import Receiver
@@ -29,12 +29,10 @@ class Safekeeping:
         check_essentials(store)
         self._store, self._settings = store, settings
         self._problem: str | None = None
-        self._brokers: BrokersMark | None = None  # until it has been asked
-        self._is_judged = False  # whether the store has been compared with the broker's mark
-        self._had_session = False  # with the broker, before this store first connected
+        self._brokers: BrokersMark | None = None  # until the broker has been asked
         self._published: Mark | None = None
         self._next_mark = 0.0
-        self._alerts_may_differ = True  # from what the store says is damaged
+        self._alerts_may_differ = True  # whether a `damaged` alert may need raising or clearing
         self.refresh()
 
     def refresh(self) -> None:
@@ -49,32 +47,31 @@ class Safekeeping:
         self._problem = problem
         health.report("loss", problem)
         health.report("wal", self._store.wal_problem())
+        health.report("repair", self._store.repair_problem())
 
     def close(self) -> None:
-        for subject in ("loss", "wal"):
+        for subject in ("loss", "wal", "repair"):
             health.report(subject, None)
 
     def connected(self, link: Link) -> None:
         """Compare the store with what the broker knows, before a mark of ours replaces that."""
-        store, self._published = self._store, None
-        if self._brokers is None:
-            self._had_session = link.session_present and store.recall("filters") is None
-        if not (self._brokers and self._brokers.is_kept):
-            is_first, self._brokers = not self._brokers, fetch_and_try_mark(self._settings)
-            if is_first and not self._brokers.is_kept:
-                log.warning(
-                    "the broker keeps no mark of the store; let the daemon read and write it",
-                    topic=mark_topic(self._settings),
-                )
-        if not self._is_judged:
-            self._judge(self._brokers.mark)
-            self._is_judged = self._brokers.is_kept
-            self.refresh()
+        self._published = None
+        if self._brokers and self._brokers.is_kept:
+            return  # it has been compared, and the broker's mark is this store's own
+        is_first, self._brokers = not self._brokers, fetch_and_try_mark(self._settings)
+        if is_first and not self._brokers.is_kept:
+            log.warning(
+                "the broker keeps no mark of the store; let the daemon read and write it",
+                topic=mark_topic(self._settings),
+            )
+        never_connected = is_first and self._store.recall("filters") is None
+        self._compare(self._brokers.mark, others_session=link.session_present and never_connected)
+        self.refresh()
 
     def publish_mark(self, link: Link, *, now: bool = False) -> None:
         """Never before the store has been compared with the mark that this replaces."""
         mark, last = self._store.mark, self._published
-        if not self._is_judged or (last and last.changes == mark.changes):
+        if not (self._brokers and self._brokers.is_kept) or (last and last.changes == mark.changes):
             return
         is_news = not last or (last.store, last.real) != (mark.store, mark.real)
         if now or is_news or time.monotonic() >= self._next_mark:
@@ -82,12 +79,18 @@ class Safekeeping:
             self._published, self._next_mark = mark, time.monotonic() + MARK_INTERVAL
 
     def taking(self, deliveries: Sequence[Delivery], now: float) -> None:
-        """Within the transaction that takes these messages."""
+        """Within the transaction that takes these messages. While a loss is open, keep them."""
         if deliveries:
             self._store.acknowledging()
             if self._problem and losses.open_losses(self._store):
                 messages = [kept.Kept(now, d.topic, d.payload, d.retained) for d in deliveries]
                 kept.keep(self._store, messages)
+
+    def taking_from_page(self, sent: CommandIn, now: float) -> None:
+        """As `taking`. The command is kept as if it had come through the broker."""
+        topic = self._settings.topics.of_engine(sent.fleet, sent.engine, "command")
+        payload = sent.command.model_dump_json(exclude_none=True).encode()
+        self.taking([Delivery(topic, payload)], now)
 
     def take_kept(self, receiver: Receiver, transaction: Transaction) -> bool:
         """After a restore, take one batch of what came meanwhile. Return whether there was one."""
@@ -119,23 +122,22 @@ class Safekeeping:
         self._alerts_may_differ = bool(damaged or accepted)
         return self._alerts_may_differ
 
-    def _judge(self, brokers: Mark | None) -> None:
+    def _compare(self, brokers: Mark | None, *, others_session: bool) -> None:
         store = self._store
         settled = losses.settled_stores(store)
         loss = losses.compare_with_broker(store.mark, settled, brokers)
         # Under an ACL that lacks the mark's topic, the session still tells of an earlier store.
-        if self._had_session and not (brokers or settled):
+        if others_session and not (brokers or settled):
             name = self._settings.name
             loss = Loss("gone", f"the store is new, but the broker knew a daemon called {name}")
         if loss:
             store.record_loss(loss, brokers)
-        elif losses.ANY in settled:
+        elif losses.ANY in settled:  # it was accepted unseen, and that holds only this once
             with store.transaction():
                 if brokers and brokers.changes:
                     losses.start_anew(store, brokers)
                     store.acknowledging()
                 losses.settle(store, without=losses.ANY)
-        self._had_session = False
 
 
 def _raise_damaged(monitor: Monitor, fleet: str, name: str, what: str) -> None:

@@ -4,6 +4,7 @@ import random
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -14,6 +15,7 @@ from rulwatch_daemon.core.monitor import Monitor
 from rulwatch_daemon.errors import DamageError
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import FILE_NAME, read_store
+from rulwatch_daemon.store.damage import find_damage
 from rulwatch_daemon.store.losses import open_losses
 from rulwatch_daemon.store.writer import REPAIR_REQUEST
 from tests.daemon.bench import Bench, life
@@ -163,7 +165,7 @@ def test_a_command_that_meets_damage_names_a_remedy_that_works(state, cli, harm,
     HARMS[harm](state)
     with pytest.raises(DamageError, match="`rulwatch repair`"):
         cli(*words, "--state", state)
-    assert "1 engines have" in cli("repair", "--state", state).stdout
+    assert "1 engine has" in cli("repair", "--state", state).stdout
     assert cli(*words, "--state", state).exit_code == 0
     assert "not damaged" in cli("repair", "--state", state).stdout
 
@@ -208,3 +210,84 @@ def test_doctor_finds_a_bad_value_that_sqlite_does_not(state, broker):
     HARMS["blob"](state)
     with pytest.raises(DamageError, match="`cycles`"):
         check_store(Settings(state=state, broker=broker.url))
+
+
+def test_a_requested_repair_waits_for_room_while_monitoring_goes_on(
+    state, broker, subscribe, make_daemon, monkeypatch
+):
+    spoil("predictions", "message = '{'", "engine = 1 AND cycle = 9")(state)
+    (state / REPAIR_REQUEST).touch()
+    with monkeypatch.context() as patch:
+        usage = shutil.disk_usage(state)._replace(free=(state / FILE_NAME).stat().st_size // 2)
+        patch.setattr(shutil, "disk_usage", lambda _: usage)
+        daemon = make_daemon(broker)
+        (problem,) = until_online(daemon, client := subscribe(broker))
+        send(daemon, client, life(1)[100:101], "north/18")
+    assert "MB are free" in problem
+    daemon.until(lambda: client.on(DAMAGED))
+    assert not any("MB are free" in problem for problem in health.problems())
+
+
+def test_ctrl_c_during_a_check_is_not_taken_for_damage(state, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    class Interrupted(sqlite3.Connection):
+        """Python handles a signal at its next step, which in a long query is SQLite's callback."""
+
+        def set_progress_handler(self, handler, _):
+            super().set_progress_handler(handler and interrupt, 10)
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Interrupted))
+    with pytest.raises(KeyboardInterrupt):
+        repair(state)
+    assert not list(state.glob("damaged-*"))
+
+
+def test_a_damaged_layout_of_a_recording_costs_only_the_engines_that_have_it(make_bench):
+    bench = make_bench(bundle="none")
+    bench.send({"cycle": 1, "flow": 2.5})
+    bench.send({"cycle": 1, "speed": 7}, engine="north/18")
+    bench.close()
+    spoil("layouts", "applied = '{'", "channels LIKE '%flow%'")(state := bench.settings["state"])
+    assert "1 engine has" in repair(state)
+    bench.restart()
+    assert find_damage(bench.store) is None
+    bench.send({"cycle": 2, "flow": 3})
+    assert (bench.recorded(), bench.recorded("north/18")) == ([{"flow": 3}], [{"speed": 7}])
+
+
+def test_a_ruined_page_of_the_scorecard_costs_only_that_page(state):
+    """The scores of pruned lives are nowhere else."""
+    sql(
+        state,
+        "WITH RECURSIVE n(life) AS (SELECT 1000 UNION SELECT life + 1 FROM n WHERE life < 1999)"
+        " INSERT INTO scores SELECT 1, life, 'south', 'old', 9, 'warned', life, 0, 1, 0, 0, 0, 0.9"
+        " FROM n",
+    )
+    row = b"southoldwarned" + (1500).to_bytes(2)  # as the table, and no index, has it
+    overwrite(state, (state / FILE_NAME).read_bytes().index(row) // PAGE * PAGE, bytes(PAGE))
+    assert "rows of scores are lost" in repair(state)
+    ((left, first, last),) = sql(
+        state, "SELECT count(*), min(life), max(life) FROM scores WHERE fleet = 'south'"
+    )
+    assert (880 < left < 1000, first, last) == (True, 1000, 1999)
+
+
+def test_the_scorecard_comes_through_a_repair_and_a_restore_whole(state, sound, cli):
+    def scorecard(folder):
+        return [sql(folder, f"SELECT * FROM {name}") for name in ("scores", "series", "trials")]
+
+    assert all(scorecard(sound))
+    zero_page_of_cycle_50(state)
+    repair(state)
+    assert scorecard(state) == scorecard(sound)
+    cli("restore", sound / FILE_NAME, "--state", state)
+    assert scorecard(state) == scorecard(sound)
+
+
+def test_a_new_series_does_not_inherit_the_trials_of_a_lost_one(state):
+    ((root,),) = sql(state, "SELECT rootpage FROM sqlite_schema WHERE name = 'series'")
+    overwrite(state, (root - 1) * PAGE, bytes(PAGE))
+    assert "rows of series are lost" in repair(state)
+    assert sql(state, "SELECT * FROM trials") == []

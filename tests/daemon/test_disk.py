@@ -18,9 +18,7 @@ from rulwatch_daemon.store import FILE_NAME, read_store, writer
 from rulwatch_daemon.store.files import read_file
 from tests.daemon.bench import life
 from tests.daemon.test_damage import HARMS
-from tests.daemon.test_losses import WAL, as_killed, follow
-
-NOBODY = 65534
+from tests.daemon.test_losses import NOBODY, WAL, as_killed, follow, loss_at_start
 
 
 @pytest.fixture
@@ -47,6 +45,20 @@ def test_a_quiet_daemon_leaves_nothing_only_in_the_wal(bench, tmp_path, monkeypa
     bench.store.tend()
     with read_file(Path(shutil.copy(bench.settings["state"] / FILE_NAME, tmp_path))) as alone:
         assert alone.value("SELECT count(*) FROM cycles") == 5
+
+
+def test_a_checkpoint_that_another_program_prevented_does_not_count(bench, tmp_path, monkeypatch):
+    """Else the next start would take the WAL for another file's, and set it aside."""
+    bench.send(life()[:5])
+    bench.store.checkpoint()
+    bench.send(life()[5:10])
+    execute, busy = bench.store.execute, "SELECT 1, -1, -1"  # as SQLite then answers
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            bench.store, "execute", lambda q, *a: execute(busy if "wal_checkpoint" in q else q, *a)
+        )
+        bench.store.checkpoint()
+    assert loss_at_start(as_killed(bench.settings["state"], tmp_path / "killed")) == []
 
 
 def test_a_stalled_export_does_not_hold_the_wal(small_disk, bench, monkeypatch):
@@ -149,6 +161,16 @@ def test_no_backup_of_a_store_with_a_loss_displaces_a_good_one(rotate, bench, cl
         bench.restart()
     follow(cli, str(complaint.value), "accept-loss")
     assert rotate() == ["11", "12"]
+
+
+def test_the_last_backup_before_a_loss_is_never_rotated_away_even_if_nobody_noticed(rotate, bench):
+    rotate(), rotate()
+    bench.close()
+    shutil.rmtree(bench.settings["state"])  # with no broker to tell of it
+    bench.restart()
+    bench.send(life()[:3])
+    rotate(), rotate()
+    assert rotate() == ["11", "13", "14"]
 
 
 def test_a_damaged_copy_never_joins_the_rotation_but_one_by_name_is_kept(rotate, bench, tmp_path):

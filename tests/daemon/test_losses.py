@@ -1,5 +1,6 @@
 """A store that has lost something is noticed, and each remedy that is named then works."""
 
+import os
 import re
 import shlex
 import shutil
@@ -11,20 +12,24 @@ import pytest
 from rulwatch_daemon import health
 from rulwatch_daemon.admin.doctor import check_store
 from rulwatch_daemon.admin.recovery import check_no_loss
+from rulwatch_daemon.admin.transfer import import_table
 from rulwatch_daemon.errors import StoreError
+from rulwatch_daemon.safekeeping import Safekeeping
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import FILE_NAME, kept, losses, open_store
 from rulwatch_daemon.store.mark import MARK_NAME, read_mark
-from tests.daemon.bench import life
+from rulwatch_daemon.web import commands as page_commands
+from tests.daemon.bench import as_table, life, message
 
 CYCLE, PREDICTION = "rul/north/17/cycle", "rul/north/17/prediction"
 ALERT, STATUS = "rul/north/17/alert/low_rul", "rul/daemon/main/status"
+NOBODY = 65534
 WAL = f"{FILE_NAME}-wal"
 
 
-def follow(cli, message: str, command: str, backup=None) -> str:
+def follow(cli, advice: str, command: str, backup=None) -> str:
     """Run a command exactly as a message gives it."""
-    (words,) = re.findall(f"`rulwatch ({command}[^`]*)`", message)
+    (words,) = re.findall(f"`rulwatch ({command}[^`]*)`", advice)
     result = cli(*(backup if word == "BACKUP" else word for word in shlex.split(words)))
     assert result.exit_code == 0, result.output
     return result.stdout
@@ -173,7 +178,7 @@ def test_the_broker_tells_of_a_lost_folder_and_a_restore_keeps_what_came_meanwhi
         daemon.close()
     seen = client.wait_for(ALERT)
     said = follow(cli, problem, "restore", tmp_path / "backup.db")
-    assert "The 2 messages since the loss" in said
+    assert "again the messages since the loss (2)" in said
 
     daemon = make_daemon(broker, mqtt_version=version)
     assert until_online(daemon, client) == []
@@ -320,7 +325,7 @@ def test_restore_says_so_if_too_much_came_meanwhile(
     send(daemon, client, life()[62:64])
     daemon.close()
     said = cli("restore", tmp_path / "old.db", "--state", killed).stdout
-    assert "Only the first 1 messages" in said
+    assert "only some of the messages since the loss (1)" in said
     assert str(next(killed.glob("replaced-*.db"))) in said
 
 
@@ -331,3 +336,105 @@ def test_one_backup_restored_twice_gives_no_revision_twice(killed, cli, tmp_path
         with open_store(killed) as store:
             floors.append(store.recall("revisions"))
     assert floors[1] >= floors[0] + losses.REVISIONS_SKIPPED
+
+
+def test_an_import_into_an_old_copy_of_the_folder_does_not_hide_what_it_lacks(
+    broker, subscribe, make_daemon, make_bench, tmp_path
+):
+    daemon = make_daemon(broker).until_online(client := subscribe(broker))
+    send(daemon, client, life()[:5])
+    as_killed(daemon.settings.state, tmp_path / "snapshot")
+    send(daemon, client, life()[5:10])
+    daemon.close()
+    (bench := make_bench()).restart(state=tmp_path / "snapshot")
+    for fleet in ("east", "south", "west"):
+        import_table(bench.store, bench.policy, as_table(life()[:3]), fleet)
+    assert bench.store.mark.changes >= daemon.store.mark.changes
+    bench.close()
+    (problem,) = until_online(make_daemon(broker, "snapshot"), client)
+    assert "had taken messages until" in problem
+
+
+def test_an_acknowledgement_on_the_page_during_a_loss_outlasts_the_restore(
+    bench, broker, subscribe, make_daemon, cli, tmp_path
+):
+    bench.send(life())
+    bench.store.copy_to(tmp_path / "backup.db")
+    bench.store.record_loss(losses.Loss("behind", "it lacks something"))
+    seen, state = bench.retained("alert/low_rul"), bench.settings["state"]
+    bench.close()
+    daemon = make_daemon(broker, state).until_online(client := subscribe(broker))
+    fields = {key: seen[key] for key in ("fleet", "engine", "kind", "revision")}
+    request = page_commands.AckRequest(alert=seen["id"], by="Ana", **fields)
+    with closing(page_commands.PageCommands()) as page:
+        page_commands.send(page.page_end, page_commands.AddressedAck.of(request))
+        daemon.service.turn(page)
+    daemon.until(lambda: client.payloads(ALERT, state="acknowledged"))
+    daemon.close()
+    cli("restore", tmp_path / "backup.db", "--state", state)
+    daemon = make_daemon(broker, state)
+    until_online(daemon, client)
+    assert daemon.store.value("SELECT state FROM alerts") == "acknowledged"
+
+
+@pytest.fixture
+def restored_after(bench, cli, tmp_path):
+    """Loses a store of 20 cycles, takes each message at its time, and restores the store."""
+
+    def run(*timed_messages) -> None:
+        bench.send(life()[:20])
+        bench.store.copy_to(tmp_path / "backup.db")
+        bench.close()
+        (bench.settings["state"] / FILE_NAME).unlink()
+        bench.restart()
+        with closing(Safekeeping(bench.store, bench.policy.settings)) as safekeeping:
+            for now, leaf, payload in timed_messages:
+                with bench.monitor.transaction(now, 0):
+                    bench.receiver.take(batch := [message(f"rul/north/17/{leaf}", payload)])
+                    safekeeping.taking(batch, now)
+        bench.close()
+        cli("restore", tmp_path / "backup.db", "--state", bench.settings["state"])
+        bench.restart()
+        safekeeping = Safekeeping(bench.store, bench.policy.settings)
+        while safekeeping.take_kept(bench.receiver, lambda now: bench.monitor.transaction(now, 0)):
+            pass
+
+    return run
+
+
+def test_kept_messages_keep_their_order_when_the_clock_was_set_back(bench, restored_after):
+    restored_after(
+        (2e9, "cycle", life()[20:22]),
+        (1.9e9, "command", {"id": "shop", "action": "overhaul"}),
+        (1.8e9, "cycle", life(1)[:3]),
+    )
+    query = "SELECT life, count(*) FROM cycles WHERE superseded IS NULL GROUP BY life"
+    assert bench.store.execute(query).fetchall() == [(1, 22), (2, 3)]
+
+
+def test_a_command_that_was_refused_during_the_loss_stays_refused(bench, restored_after):
+    restored_after((2e9, "command", {"id": "shop", "action": "overhaul"}))  # "there is no engine"
+    bench.obey("overhaul")
+    assert bench.store.value("SELECT life FROM engines") == 2
+
+
+@pytest.mark.parametrize("words", [["status"], ["export"], ["history", "north/17"]])
+def test_commands_that_read_the_store_warn_of_an_open_loss(killed, cli, words):
+    (killed / WAL).unlink()
+    loss_at_start(killed)
+    follow(cli, cli(*words, "--state", killed).stderr, "accept-loss")
+    assert not cli(*words, "--state", killed).stderr
+
+
+def test_accepting_in_a_mistyped_folder_says_that_it_had_no_store(cli, tmp_path):
+    assert "no store in" in cli("accept-loss", "--state", tmp_path / "mistyped").stdout
+
+
+@pytest.mark.parametrize("remedy", ["restore", "repair", "accept-loss"])
+def test_a_remedy_run_as_root_leaves_the_store_to_the_folders_owner(killed, cli, tmp_path, remedy):
+    (killed / FILE_NAME).write_bytes(b"x" * 99_999)
+    if os.geteuid() == 0:
+        os.chown(killed, NOBODY, NOBODY)
+    cli(remedy, *[tmp_path / "old.db"] * (remedy == "restore"), "--state", killed)
+    owners = {(killed / name).stat().st_uid for name in (FILE_NAME, MARK_NAME, "lock")}
+    assert owners == {killed.stat().st_uid}

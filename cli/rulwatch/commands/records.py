@@ -25,11 +25,20 @@ from rulwatch.commands.run import (
 from rulwatch.options import FilesArgument, JsonOption, reads_files
 
 if TYPE_CHECKING:
+    from rulwatch_daemon.store import Store
     from rulwatch_models.files.request import Dialect
 
 app = typer.Typer()
 PANEL = "Work on the daemon's store"
 EXPORT_IN_MEMORY = 2**24  # bytes; a larger export waits in TMPDIR
+
+
+def warn_of_loss(store: "Store", folder: Path) -> None:
+    """What a command reads from a store must not pass for complete while a loss is open."""
+    from rulwatch_daemon.store.losses import describe, open_losses
+
+    if problem := describe(open_losses(store), folder):
+        typer.echo(f"Warning: {problem}.", err=True)
 
 
 @app.command(rich_help_panel=PANEL)
@@ -48,7 +57,8 @@ def history(
     from rulwatch_daemon.names import split_engine
     from rulwatch_daemon.store import read_store
 
-    with read_store(state_folder(config, state)) as store:
+    with read_store(folder := state_folder(config, state)) as store:
+        warn_of_loss(store, folder)
         entries = history(store, *split_engine(engine))
     hidden = ("cycle", "prediction") if brief else ()
     entries = [e for e in entries if e.kind not in hidden and life in (None, e.life)]
@@ -83,6 +93,7 @@ def import_(
     table = read_files(files, file_request(policy, dialect))
     with open_store(policy.settings.state) as store:
         policy.check_intended(store)
+        warn_of_loss(store, store.state)
         imported = import_table(store, policy, table, fleet)
     known = len(table) - imported.stored - imported.refused.total()
     typer.echo(
@@ -113,6 +124,7 @@ def export(
     is_read_only = folder.is_dir() and os.statvfs(folder).f_flag & os.ST_RDONLY
     with SpooledTemporaryFile(EXPORT_IN_MEMORY, "w+", encoding="utf-8", newline="") as spool:
         with read_store(folder) as store:
+            warn_of_loss(store, folder)
             writer = csv.writer(sys.stdout if is_read_only else spool, lineterminator="\n")
             for row in export_rows(store, fleet or []):
                 writer.writerow(row)
@@ -184,8 +196,9 @@ def restore(
     if done.replaced:
         typer.echo(f"The store that was there is now {done.replaced}.")
     if done.kept:
-        which = "The" if done.kept_all else "Only the first"
-        typer.echo(f"{which} {done.kept:,} messages since the loss are taken again at the start.")
+        which = "the messages" if done.kept_all else "only some of the messages"
+        typer.echo(f"At its start the daemon takes again {which} since the loss ({done.kept:,}).")
+        typer.echo("Alerts that were raised since then need acknowledging again.")
     other = " other" * bool(done.kept)
     since = moment(done.until) if done.until else "the backup"
     typer.echo(f"Repeat all{other} commands and cycles since {since}, as far as you can.")
@@ -206,11 +219,16 @@ def repair(config: ConfigOption = None, state: StateOption = None) -> None:
 def accept_loss(config: ConfigOption = None, state: StateOption = None) -> None:
     """Go on without what the store has lost, so that the daemon is healthy again."""
     from rulwatch_daemon.admin.recovery import accept_loss
+    from rulwatch_daemon.store import FILE_NAME
 
-    accepted = accept_loss(folder := state_folder(config, state))
+    folder = state_folder(config, state)
+    had_store, accepted = (folder / FILE_NAME).exists(), accept_loss(folder)
     for loss in accepted:
         typer.echo(f"Accepted: {loss.cause}.")
-    typer.echo(f"The daemon goes on with the store in {folder} as it is.")
+    if had_store:
+        typer.echo(f"The daemon goes on with the store in {folder} as it is.")
+    else:  # perhaps on purpose, perhaps a mistyped --state
+        typer.echo(f"There was no store in {folder}. The daemon goes on with a new, empty one.")
 
 
 @app.command(rich_help_panel=PANEL)

@@ -1,6 +1,8 @@
 """Finding a loss or damage, and the three ways on: restore a backup, repair, or accept the loss."""
 
-from contextlib import closing, suppress
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -23,9 +25,9 @@ from rulwatch_daemon.store.files import (
     replace_store,
 )
 from rulwatch_daemon.store.losses import Loss
-from rulwatch_daemon.store.mark import Mark, read_mark, write_mark
+from rulwatch_daemon.store.mark import MARK_NAME, Mark, read_mark, write_mark
 from rulwatch_daemon.store.outbox import Event, post
-from rulwatch_daemon.store.writer import lock_folder
+from rulwatch_daemon.store.writer import LOCK_NAME, lock_folder
 
 
 @dataclass
@@ -69,7 +71,7 @@ def check_nothing_lost(settings: Settings) -> None:
 def accept_loss(state: Path) -> list[Loss]:
     """Go on with the store as it is, whether or not the daemon runs. Return what was accepted."""
     try:
-        with open_store(state) as store, store.transaction():
+        with _leaving_to_owner(state), open_store(state) as store, store.transaction():
             losses.settle(store, losses.ANY)  # the broker may know of more
             return losses.accept(store)
     except InUseError:
@@ -80,7 +82,7 @@ def accept_loss(state: Path) -> list[Loss]:
 def repair(state: Path) -> str | None:
     """Return what the daemon will now say, or None if the store was sound."""
     path = find_store(state)
-    with explained(path), closing(Writer(state)) as store:
+    with _leaving_to_owner(state), explained(path), closing(Writer(state)) as store:
         return losses.describe(losses.open_losses(store), state) if store.repair() else None
 
 
@@ -98,7 +100,11 @@ def restore(source: Path, state: Path, *, replace: bool = False) -> Restored:
         raise DamageError(f"{source} is damaged; restore a backup from before it") from None
     restored = Restored()
     # It is made ready apart, so that a crash cannot leave a backup that passes for a live store.
-    with lock_folder(state), TemporaryDirectory(dir=state, prefix=".restoring-") as folder:
+    with (
+        _leaving_to_owner(state),
+        lock_folder(state),
+        TemporaryDirectory(dir=state, prefix=".restoring-") as folder,
+    ):
         with read_file(source, migrate=False) as backup:
             backup.copy_to(ready := Path(folder, FILE_NAME))
         with open_store(Path(folder)) as store:
@@ -111,6 +117,18 @@ def restore(source: Path, state: Path, *, replace: bool = False) -> Restored:
         restored.replaced = replace_store(state / FILE_NAME, ready, "replaced")
         write_mark(state, mark, durably=True)
     return restored
+
+
+@contextmanager
+def _leaving_to_owner(state: Path) -> Iterator[None]:
+    """Under a plain `sudo`, new files would be root's, and the daemon could not open them."""
+    try:
+        yield
+    finally:
+        for name in (FILE_NAME, MARK_NAME, LOCK_NAME) if os.geteuid() == 0 else ():
+            with suppress(OSError):
+                folder = state.stat()
+                os.chown(state / name, folder.st_uid, folder.st_gid, follow_symlinks=False)
 
 
 def _has_sound_store(state: Path) -> bool:
@@ -129,6 +147,7 @@ def _carry_over(state: Path, store: Store, restored: Restored) -> Mark | None:
         restored.kept_all = not kept.is_full(old)
         restored.kept = kept.hand_over(store, (table := Table(old, "kept")).rows())
         restored.kept_all &= not table.has_holes
+        kept.hand_over_refusals(store, Table(old, "commands").sound_rows())
         mark = Mark.of(old)
         losses.settle(store, *losses.settled_stores(old))
         # The backup knows nothing of these, so they would stay raised on the broker for ever.

@@ -9,8 +9,10 @@ from rulwatch_daemon.admin.recovery import check_no_loss, check_sound
 from rulwatch_daemon.errors import DamageError, StoreError
 from rulwatch_daemon.store import open_store
 from rulwatch_daemon.store.archive import prune_ended_lives
+from rulwatch_daemon.store.damage import UNREADABLE
 from rulwatch_daemon.store.database import sync
 from rulwatch_daemon.store.files import find_store, read_file, timestamp
+from rulwatch_daemon.store.mark import Mark
 from rulwatch_daemon.store.writer import REPAIR_REQUEST
 
 ROOM_FOR_DAEMON = 100 * 10**6  # bytes that a scheduled backup leaves free on the store's disk
@@ -31,7 +33,7 @@ def backup(state: Path, target: Path) -> None:
 
 
 def backup_in_rotation(state: Path, folder: Path, keep: int) -> Path:
-    """Add a checked backup to a folder, and only then delete all but the newest `keep`."""
+    """Add a checked backup to a folder, and only then delete those before the newest `keep`."""
     source = find_store(state)
     try:
         check_no_loss(state)
@@ -56,9 +58,28 @@ def backup_in_rotation(state: Path, folder: Path, keep: int) -> Path:
     finally:
         unchecked.unlink(missing_ok=True)
     # By name alone, a clock that was set back would make the new one look the oldest.
-    for old in sorted(set(folder.glob(_SCHEDULED)) - {target}, reverse=True)[keep - 1 :]:
-        old.unlink()
+    _rotate([target, *sorted(set(folder.glob(_SCHEDULED)) - {target}, reverse=True)], keep)
     return target
+
+
+def _rotate(newest_first: list[Path], keep: int) -> None:
+    """The last backup before a loss or a restore stays, as it may be the only copy of some rows.
+
+    It is known by the store's id, which changes at either, even if nobody has noticed the loss.
+    """
+    ids: set[str] = set()
+    for place, file in enumerate(newest_first):
+        id_ = _store_id(file)
+        if place >= keep and (not id_ or id_ in ids):
+            file.unlink()
+        ids.add(id_)
+
+
+def _store_id(file: Path) -> str:
+    """Empty for a file that cannot be read, or whose store had yet to take anything."""
+    with suppress(StoreError, *UNREADABLE), read_file(file, migrate=False) as store:
+        return Mark.of(store).store
+    return ""
 
 
 def prune(state: Path, before: datetime) -> int:

@@ -8,6 +8,7 @@ import json
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
 
 from rulwatch_daemon import systemd
@@ -27,8 +28,16 @@ UNDECODABLE = (ValueError, LookupError, TypeError, AttributeError)
 UNREADABLE = (sqlite3.DatabaseError, MemoryError, *UNDECODABLE)
 
 
+def raise_unless_damage(error: BaseException) -> None:
+    """Sound rows must not be given up because the disk is busy, or somebody has pressed Ctrl-C."""
+    if getattr(error, "sqlite_errorname", "") == "SQLITE_INTERRUPT":
+        raise KeyboardInterrupt from None  # SQLite swallowed it, in the call of `_show_life`
+    if disk_advice(error):
+        raise error
+
+
 def _json(text: str | None) -> None:
-    if text:  # an empty message withdraws another
+    if text:  # it may be null, or the empty message that withdraws another
         json.loads(text)
 
 
@@ -41,11 +50,11 @@ _DECODERS: dict[str, dict[str, Callable[[Any], object]]] = {
     },
     "alerts": {"message": Alert.model_validate_json},
     "quarantine": {"message": json.loads, "form": Form},
-    "steps": {"layout": json.loads, "fold": OpenCycle.from_json},
+    "steps": {"layout": json.loads, "applied": _json, "fold": OpenCycle.from_json},
     "sparkplug": {"state": json.loads},
     "outbox": {"message": _json},
     "meta": {"value": json.loads},
-    "layouts": {"channels": json.loads},
+    "layouts": {"channels": json.loads, "applied": _json},
     "cycles": {"unread": _json},
     "predictions": {"message": json.loads},
     "events": {"message": json.loads},
@@ -82,6 +91,9 @@ class Table:
             else:
                 single = _AT_A_TIME
 
+    def sound_rows(self) -> Iterator[Row]:
+        return filterfalse(self.bad_columns, self.rows())
+
     def row(self, rowid: int) -> Row | None:
         rows = self._read(rowid, 1)
         return rows[0] if rows and rows[0][-1] == rowid else None
@@ -106,8 +118,7 @@ class Table:
         try:
             return self._store.execute(query, (start, limit)).fetchall()
         except UNREADABLE as error:
-            if disk_advice(error):  # the rows may be sound, and must not be given up
-                raise
+            raise_unless_damage(error)
             return None
 
     def _first_readable_after(self, bad: int) -> int | None:
@@ -153,8 +164,7 @@ def find_damage(store: Store) -> str | None:
                 return f"a row of `{name}` cannot be read"
         found = store.value("PRAGMA integrity_check(1)")
     except UNREADABLE as error:
-        if disk_advice(error):
-            raise
+        raise_unless_damage(error)
         return str(error)
     finally:
         store.connection.set_progress_handler(None, 0)
@@ -162,9 +172,9 @@ def find_damage(store: Store) -> str | None:
 
 
 def _reading_sizes(store: Store) -> dict[int, int]:
-    """By layout, how many bytes a cycle's readings have."""
+    """By sound layout, how many bytes a cycle's readings have."""
     sizes = {}
-    for id_, channels, *_ in Table(store, "layouts").rows():
+    for id_, channels, *_ in Table(store, "layouts").sound_rows():
         with suppress(*UNDECODABLE):
             sizes[id_] = _BYTES_PER_READING * len(json.loads(channels))
     return sizes

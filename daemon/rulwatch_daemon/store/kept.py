@@ -1,6 +1,10 @@
 """Messages as they came while a loss was open. A restored store takes them again, in order."""
 
+import json
 from collections.abc import Iterable, Sequence
+from contextlib import closing
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from rulwatch_daemon.store.database import Store
@@ -10,7 +14,7 @@ _INSERT = "INSERT INTO kept VALUES (NULL, ?, ?, ?, ?, ?)"
 
 
 class Kept(NamedTuple):
-    received: float
+    received: float  # the same for a whole batch. It gives no order, since a clock can go back.
     topic: str
     payload: bytes
     retained: bool
@@ -35,20 +39,30 @@ def drop_taken(store: Store) -> None:
 
 def hand_over(store: Store, rows: Iterable[Sequence[Any]]) -> int:
     """Have a restored store wait for another's rows of `kept`, but for those it has. Count them."""
-    has_until = store.value("SELECT max(received) FROM kept") or 0
-    new = ((*row[1:5], True) for row in rows if row[1] > has_until)
+    batches = {received for (received,) in store.execute("SELECT received FROM kept")}
+    new = ((*row[1:5], True) for row in rows if row[1] not in batches)
     return store.executemany(_INSERT, new).rowcount
 
 
+def hand_over_refusals(store: Store, rows: Iterable[Sequence[Any]]) -> None:
+    """Give a restored store the refused ones among another's rows of `commands`.
+
+    Whoever was told "there is no engine north/17" will give that overhaul again after the restore.
+    If the kept one were obeyed too, the engine would be overhauled twice.
+    """
+    refused = (row[:5] for row in rows if not json.loads(row[4])["ok"])
+    store.executemany("INSERT OR IGNORE INTO commands VALUES (?, ?, ?, ?, ?)", refused)
+
+
 def next_waiting(store: Store) -> list[tuple[int, Kept]]:
-    """The oldest batch that this store has yet to take, with each message's id."""
-    rows = store.execute(
-        "SELECT id, received, topic, payload, retained FROM kept WHERE waiting"
-        " AND received = (SELECT min(received) FROM kept WHERE waiting) ORDER BY id"
-    )
-    return [(row[0], Kept(*row[1:])) for row in rows]
+    """The first batch that this store has yet to take, with each message's id."""
+    query = "SELECT id, received, topic, payload, retained FROM kept WHERE waiting ORDER BY id"
+    with closing(store.execute(query)) as rows:
+        _, batch = next(groupby(rows, itemgetter(1)), (None, ()))
+        return [(row[0], Kept(*row[1:])) for row in batch]
 
 
 def mark_taken(store: Store, ids: Iterable[int], *, keep: bool) -> None:
+    """`keep` them if this store has a loss of its own, so that another restore may follow."""
     change = "UPDATE kept SET waiting = 0" if keep else "DELETE FROM kept"
     store.executemany(f"{change} WHERE id = ?", zip(ids))

@@ -2,8 +2,9 @@
 
 It keeps three values in `meta`:
 - `loss`: the causes, in words, until someone accepts them or restores a backup.
-- `settled`: the ids of earlier stores, whose marks are no news. `ANY` stands for whichever mark the
-  broker has, when someone has restored or accepted without asking it.
+- `settled`: the ids that this store had before a loss or a restore. A mark with one of them raises
+  no new alarm. `restore` and `accept-loss` work without the broker, so they add `ANY`, which stands
+  for whichever mark the broker has when the daemon next connects.
 - `damaged`: engines that have lost rows, and are yet to get their alert.
 """
 
@@ -52,8 +53,10 @@ def compare(own: Mark, settled: Iterable[str], copy: Mark | None) -> Loss | None
         return Loss("gone", f"the store is missing or empty, but {until}")
     if copy.store != own.store:
         return Loss("gone", f"the daemon was using another store until {moment(copy.at)}")
-    if copy.changes > own.changes:
-        return Loss("behind", f"the store ends at {moment(own.at)}, but {until}")
+    if copy.changes > own.changes or copy.batches > own.batches:
+        # After an import, or with a clock that was set back, the store's own time would mislead.
+        lacks = f"ends at {moment(own.at)}" if own.at <= copy.at else "is an older copy"
+        return Loss("behind", f"the store {lacks}, but {until}")
     return None
 
 
@@ -94,9 +97,9 @@ def record(store: Store, loss: Loss, *copies: Mark | None) -> None:
 
 
 def start_anew(store: Store, *copies: Mark | None) -> None:
-    """Within a transaction, part from the history that these marks describe.
+    """Within a transaction, give the store a new id, and settle the old one and those of `copies`.
 
-    The store gets a new id, since its count would otherwise catch up with theirs and hide the gap.
+    Under the old id, its count would catch up with theirs, and two histories would pass for one.
     """
     own = Mark.of(store)
     marks = [own, *filter(None, copies)]
@@ -117,6 +120,7 @@ def start_anew(store: Store, *copies: Mark | None) -> None:
 
 
 def settle(store: Store, *ids: str, without: str = "") -> None:
+    """Add these ids to `settled`, and take out the one that is `without`."""
     known = dict.fromkeys([*settled_stores(store), *ids])
     store.remember("settled", [id_ for id_ in known if id_ not in ("", without)][-_MAX_SETTLED:])
 

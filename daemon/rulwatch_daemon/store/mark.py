@@ -26,10 +26,11 @@ class Mark(BaseModel):
 
     store: Annotated[str, Field(pattern=r"^[0-9a-f]{0,32}$")] = ""  # new at each loss or restore
     changes: _Count = 0  # commits that took messages or added to the record
-    at: Annotated[int, Field(ge=0, lt=2**36)] = 0  # Unix time of the last of those
+    batches: _Count = 0  # only those that took messages, so an import cannot make up for them
+    at: Annotated[int, Field(ge=0, lt=2**36)] = 0  # Unix time of the last change
     real: bool = False  # whether it ever had an engine that is not part of a replay
-    revisions: _Count = 0  # meta's `revisions`
-    checkpointed: _Count = 0  # the store's main file has at least so many changes without its WAL
+    revisions: _Count = 0  # after a loss or a restore, alerts' revisions start above this
+    checkpointed: _Count = 0  # how many of the changes are known to have left the WAL
 
     @classmethod
     def of(cls, store: Store) -> Self:

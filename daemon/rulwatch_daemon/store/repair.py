@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rulwatch_daemon.errors import StoreError, TooNewError
 from rulwatch_daemon.store import files, losses
-from rulwatch_daemon.store.damage import UNREADABLE, find_damage
-from rulwatch_daemon.store.database import Store, disk_advice
+from rulwatch_daemon.store.damage import UNREADABLE, find_damage, raise_unless_damage
+from rulwatch_daemon.store.database import Store
 from rulwatch_daemon.store.losses import Loss
 from rulwatch_daemon.store.mark import Mark
 from rulwatch_daemon.store.salvage import Salvage
@@ -65,7 +65,8 @@ def _format_or_none(store: Store, path: Path) -> int | None:
     try:
         store.value("SELECT count(*) FROM sqlite_schema")
         return files.format_of(store, path)
+    except TooNewError:
+        raise
     except (*UNREADABLE, StoreError) as error:
-        if disk_advice(error) or isinstance(error, TooNewError):
-            raise
+        raise_unless_damage(error)
         return None

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
 
-from rulwatch_daemon.store.damage import UNREADABLE, Row, Table, table_names
-from rulwatch_daemon.store.database import Store, disk_advice
+from rulwatch_daemon.store.damage import UNREADABLE, Row, Table, raise_unless_damage, table_names
+from rulwatch_daemon.store.database import Store
 from rulwatch_daemon.store.engines import WATCHED
 from rulwatch_daemon.store.outbox import Outbox
 
@@ -23,14 +23,14 @@ class Salvage:
         self._old, self._new = old, new
         self._lost: dict[int, Counter[str]] = defaultdict(Counter)  # by engine, rows by table
         self._incomplete: set[str] = set()  # tables
-        self._anyones: set[str] = set()  # those that lack rows of engines that cannot be named
+        self._owners_unknown: set[str] = set()  # those whose lost rows may be any engine's
 
     def run(self) -> str:
         """Return what was lost, in words. Engines that need an alert go to meta's `damaged`."""
         for name in table_names(self._new):
             self._copy(Table(self._old, name))
         for name in table_names(self._new, with_rowid=False):
-            self._copy_whole(name)
+            self._copy_from_both_ends(name)
         self._keep_ids_unique()
         damaged = self._rejudge()
         self._new.remember("damaged", [*(self._new.recall("damaged") or ()), *damaged])
@@ -39,7 +39,8 @@ class Salvage:
         if not self._incomplete:
             return "no row was found missing"
         tables = ", ".join(sorted(self._incomplete))
-        return f"rows of {tables} are lost, and {len(damaged)} engines have a `damaged` alert"
+        engines = "1 engine has" if len(damaged) == 1 else f"{len(damaged)} engines have"
+        return f"rows of {tables} are lost, and {engines} a `damaged` alert"
 
     def _copy(self, table: Table) -> None:
         for row in table.rows():
@@ -51,10 +52,9 @@ class Salvage:
             try:
                 self._look_up_missing(table, owner)
             except UNREADABLE as error:
-                if disk_advice(error):
-                    raise
+                raise_unless_damage(error)
                 if table.has_holes:
-                    self._anyones.add(table.name)
+                    self._owners_unknown.add(table.name)
 
     def _add(self, table: Table, row: Row) -> None:
         values = dict(zip([*table.columns, "rowid"], row, strict=True))
@@ -90,26 +90,35 @@ class Salvage:
         with suppress(sqlite3.IntegrityError):
             self._insert("engines", row | {"heard": time.time(), "heard_online": 0})
 
-    def _copy_whole(self, name: str) -> None:
-        try:
-            rows = self._old.execute(f"SELECT * FROM {name}").fetchall()
-            for row in rows:
-                self._new.execute(f"REPLACE INTO {name} VALUES ({', '.join('?' * len(row))})", row)
-        except UNREADABLE as error:
-            if disk_advice(error):
-                raise
-            self._incomplete.add(name)
+    def _copy_from_both_ends(self, name: str) -> None:
+        """Without rowids there is no stepping over damage, so read up to it from either side."""
+        query = "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk"
+        key = [column for (column,) in self._new.execute(query, (name,))]
+        for direction in ("ASC", "DESC"):
+            order = ", ".join(f"{column} {direction}" for column in key)
+            try:
+                for row in self._old.execute(f"SELECT * FROM {name} ORDER BY {order}"):
+                    self._new.execute(
+                        f"REPLACE INTO {name} VALUES (?{', ?' * (len(row) - 1)})", row
+                    )
+            except UNREADABLE as error:
+                raise_unless_damage(error)
+                self._incomplete.add(name)
+            else:
+                return
 
     def _keep_ids_unique(self) -> None:
-        """A new engine must not inherit the cycles of one whose row and name are both lost."""
+        """A new engine must not inherit a lost one's cycles, nor a new series its trials."""
         ids = "SELECT max(engine) AS id FROM cycles UNION SELECT id FROM engines"
         highest = self._new.value(f"SELECT max(id) FROM ({ids})") or 0
         self._new.execute("DELETE FROM sqlite_sequence WHERE name = 'engines'")
         self._new.execute("INSERT INTO sqlite_sequence VALUES ('engines', ?)", (highest,))
+        self._new.execute("DELETE FROM trials WHERE series NOT IN (SELECT id FROM series)")
 
     def _rejudge(self) -> list[tuple[str, str, str]]:
         """Fit each engine that has lost rows to what is left. Return its names, and the loss."""
         new = self._new
+        # These two statements complete the rows that `_enrol_again` has made.
         new.execute(
             """
             UPDATE engines SET heard_online = ?, life = max(
@@ -125,7 +134,9 @@ class Salvage:
         watched = new.execute(f"SELECT id, fleet, name FROM engines WHERE {WATCHED}").fetchall()
         for id_, fleet, name in watched:
             lost = [f"{count} of {table}" for table, count in self._lost[id_].items()]
-            if lost := lost + [f"perhaps some of {table}" for table in sorted(self._anyones)]:
+            if lost := lost + [
+                f"perhaps some of {table}" for table in sorted(self._owners_unknown)
+            ]:
                 damaged.append((fleet, name, ", ".join(lost)))
                 # Without its newest cycle it would look healthier than it is, so it is `behind`.
                 newest = f"(SELECT max(cycle) {_CURRENT})"

@@ -10,7 +10,7 @@ from rulwatch_daemon.store.files import wal_of
 
 
 class FileWatch:
-    """Make it once the store is open. It takes a few system calls to ask."""
+    """Make it once the store is open. A check costs three system calls."""
 
     def __init__(self, path: Path, lock: Path) -> None:
         self._main, self._wal, self._lock = path, wal_of(path), lock

@@ -7,6 +7,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from math import ceil
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -29,6 +30,7 @@ MIN_WAL, MAX_WAL = 2**17, 2**25
 WAL_SHARE = 1 / 16  # of the free space, on a disk that is too small for MAX_WAL
 STUCK_WAL = 8  # times its limit; then something has long kept checkpoints from finishing
 
+# If these have moved, the transaction has added to the record, and so counts in the mark.
 _RECORD_ENDS = "SELECT (SELECT max(id) FROM cycles), (SELECT max(id) FROM events)"
 # Two ranges of the index, since a pattern would read every engine of a large replay.
 _ANY_REAL = "SELECT 1 FROM engines WHERE fleet < ?1 OR fleet > ?1 || char(0x10FFFF) LIMIT 1"
@@ -123,7 +125,7 @@ class Writer(Store):
     def tend(self) -> None:
         """Call this every second or so, between transactions."""
         self.check_in_place()
-        if (self.state / REPAIR_REQUEST).exists():
+        if self._is_repair_due():
             raise DamageError("a scheduled backup has found damage in the store")
         is_due = time.monotonic() - self._checkpointed_at >= CHECKPOINT_INTERVAL
         if is_due and self.connection.total_changes != self._rows_at_checkpoint:
@@ -135,9 +137,9 @@ class Writer(Store):
             watch = self.check_in_place()
             try:
                 self._limit_wal()
-                _, frames, moved = self.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                is_busy, frames, moved = self.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
                 self._checkpointed_at = time.monotonic()
-                if frames == moved:
+                if frames == moved and not is_busy:  # both are -1 during another's checkpoint
                     self._restart_wal(shrink=shrink)
             finally:
                 watch.note_checkpoint()
@@ -152,6 +154,18 @@ class Writer(Store):
             )
         return None
 
+    def repair_problem(self) -> str | None:
+        """Monitoring goes on meanwhile, since the damage is in rows that it has not needed."""
+        if not (self.state / REPAIR_REQUEST).exists():
+            return None
+        needed = self._path.stat().st_size + self._wal_limit
+        if shutil.disk_usage(self.state).free >= needed:
+            return None
+        return (
+            "a scheduled backup has found damage in the store; the daemon will repair it once "
+            f"{ceil(needed / 1e8) * 100:,} MB are free in {self.state}"
+        )
+
     def recover_from(self, error: Exception) -> None:
         """Do what may let the store work again. Raise the error if the store is not its cause."""
         try:
@@ -159,7 +173,7 @@ class Writer(Store):
         except MovedError:
             self.reopen()
             return
-        if (self.state / REPAIR_REQUEST).exists():
+        if self._is_repair_due():
             self.repair()
             (self.state / REPAIR_REQUEST).unlink(missing_ok=True)
         elif isinstance(error, StoreError) or disk_advice(error):
@@ -177,7 +191,7 @@ class Writer(Store):
         return action()
 
     def reopen(self) -> None:
-        """After a MovedError. A file that is gone from its folder is still whole in our hands."""
+        """After a MovedError. A deleted file can be read while it is open, so nothing is lost."""
         # If the folder cannot be made again, as in systemd's sandbox, the OSError ends the daemon.
         if inode(self.state / LOCK_NAME) != os.fstat(self._lock.fileno()).st_ino:
             lock, self._lock = self._lock, lock_folder(self.state)
@@ -221,11 +235,15 @@ class Writer(Store):
         else:
             self._set_mark(own)
 
+    def _is_repair_due(self) -> bool:
+        return (self.state / REPAIR_REQUEST).exists() and not self.repair_problem()
+
     def _advance(self) -> Mark:
         mark = Mark.of(self)
         news = {
             "store": mark.store or losses.new_id(),
             "changes": mark.changes + 1,
+            "batches": mark.batches + self._acknowledging,
             "at": int(time.time()),
             "real": mark.real or bool(self.value(_ANY_REAL, REPLAY_PREFIX)),
         }
@@ -235,7 +253,7 @@ class Writer(Store):
 
     def _set_mark(self, mark: Mark, *, durably: bool = False) -> None:
         if mark.store != self.mark.store:
-            durably = True  # or the old `checkpointed` could make this store's WAL pass for a stray
+            durably = True  # with the old `checkpointed`, the next start would set our WAL aside
         elif mark.checkpointed < self.mark.checkpointed:
             mark = mark.model_copy(update={"checkpointed": self.mark.checkpointed})
         self.mark = mark
@@ -260,6 +278,7 @@ class Writer(Store):
         self._rows_at_checkpoint = self.connection.total_changes
 
     def _rescue(self) -> Loss | None:
+        """Write the store back under its name, from the files that are still open."""
         copy = self.state / ".rescued.db"
         try:
             self.copy_to(copy)
@@ -275,10 +294,14 @@ class Writer(Store):
         return Loss("rescued", cause + aside)
 
     def _disconnect(self) -> None:
-        """The last connection to close moves the WAL into the file, which may not be ours now."""
+        """SQLite moves the WAL into the main file when its last connection closes.
+
+        If another program has overwritten that file, this would jumble it. So a read-only
+        connection, which cannot do that, is then the last to close.
+        """
         with ExitStack() as stack:
             if self._watch and not self._watch.is_untouched():
-                with suppress(*UNREADABLE):  # a reader that stays until after us prevents that
+                with suppress(*UNREADABLE):
                     reader = stack.enter_context(closing(connect(self._path, "mode=ro")))
                     reader.execute("PRAGMA user_version")
             self.connection.close()
