@@ -89,7 +89,7 @@ class Machine:
         wait_until(lambda: not self._shell.connect_ex(str(port)), "the emulator")
         self._shell.settimeout(PATIENCE)
         self._read_until(r"# $")
-        self.run("stty -echo; PS1=; export SYSTEMD_PAGER= SYSTEMD_COLORS=0")
+        self.run("stty -echo; set +o emacs; PS1=; export SYSTEMD_PAGER= SYSTEMD_COLORS=0")
 
     def cut_power(self) -> None:
         """Whatever the guest has not sent to its disk is lost."""

@@ -185,8 +185,9 @@ class Service:
 
     def _work(self, page: PageCommands | None) -> None:
         if page and (command := page.take()):
-            with self._transaction(time.time()):
+            with self._transaction(now := time.time()):
                 self._monitor.take([command])
+                self._safekeeping.taking_from_page(command, now)
             self._wake_sender()
         elif self._safekeeping.update_alerts(self._monitor, self._transaction):
             self._wake_sender()

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 from rulwatch.commands.printing import print_json, print_table
+from rulwatch.commands.records import warn_of_loss
 from rulwatch.commands.run import ConfigOption, StateOption, state_folder
 from rulwatch.options import JsonOption
 
@@ -37,7 +38,7 @@ def status(
     state: StateOption = None,
 ) -> None:
     """Say whether the daemon is healthy, and list its engines, the lowest lower bound first."""
-    from rulwatch_daemon.health_file import read_verdict
+    from rulwatch_daemon.health_file import NOT_RUNNING, read_verdict
     from rulwatch_daemon.store import read_store
     from rulwatch_daemon.web import tables
     from rulwatch_daemon.web.overview import Query, overview
@@ -47,6 +48,8 @@ def status(
     problem = read_verdict(folder)
     typer.echo(f"Unhealthy: {problem}" if problem else "Healthy", err=True)
     with read_store(folder) as store:
+        if problem == NOT_RUNNING:  # a running daemon names a loss among its problems
+            warn_of_loss(store, folder)
         found = overview(store, query, problem)
     if json:
         print_json(found)

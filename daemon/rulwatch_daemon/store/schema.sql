@@ -113,7 +113,7 @@ CREATE TABLE kept (
     retained INTEGER NOT NULL,
     waiting  INTEGER NOT NULL  -- 1 until this store has taken it
 ) STRICT;
-CREATE INDEX kept_waiting ON kept (received) WHERE waiting;
+CREATE INDEX kept_waiting ON kept (id) WHERE waiting;
 
 -- JSON values. `policy`: bundle, cap, sensors, confidence, thresholds and `columns` in force.
 -- `online_seconds`: ever spent online. `filters`: what the broker's session is subscribed to.

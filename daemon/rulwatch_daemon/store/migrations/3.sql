@@ -56,4 +56,4 @@ CREATE TABLE kept (
     retained INTEGER NOT NULL,
     waiting  INTEGER NOT NULL  -- 1 until this store has taken it
 ) STRICT;
-CREATE INDEX kept_waiting ON kept (received) WHERE waiting;
+CREATE INDEX kept_waiting ON kept (id) WHERE waiting;
