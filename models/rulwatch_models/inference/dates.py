@@ -1,0 +1,45 @@
+"""The due dates of a table's predictions, as the daemon would give them."""
+
+import time
+from datetime import UTC, datetime
+
+import numpy as np
+
+from rulwatch_models.arrays import Floats, Ints
+from rulwatch_models.cycles.pace import RecentPace, Timing
+from rulwatch_models.cycles.table import Table
+from rulwatch_models.files.results import BOUNDS
+
+_COLUMNS = {"due_earliest": "lower", "due_expected": "rul", "due_latest": "upper"}
+
+
+def due_columns(
+    table: Table, accepted: Ints, shown: Ints, numbers: Floats, cap: int
+) -> dict[str, list[str | None]]:
+    """The dates of the `shown` rows in RFC 3339, by column. A table without times has no columns.
+
+    `accepted` are rows in order of engine and cycle. `numbers` starts with the `BOUNDS`.
+    """
+    if table.times is None:
+        return {}
+    timings: list[Timing | None] = [None] * len(table)
+    now, last_engine, pace = time.time(), -1, RecentPace()
+    columns = (accepted, table.engines[accepted], table.cycles[accepted], table.times[accepted])
+    for row, engine, cycle, when in zip(*map(np.ndarray.tolist, columns), strict=True):
+        if engine != last_engine:
+            last_engine, pace = engine, RecentPace()
+        pace, timings[row] = pace.after(cycle, when, now, cap)
+    of_shown = [timings[row] for row in shown.tolist()]
+    return {
+        name: [
+            _text(timing and timing.date(rul, cap))
+            for timing, rul in zip(
+                of_shown, numbers[shown, BOUNDS.index(bound)].tolist(), strict=True
+            )
+        ]
+        for name, bound in _COLUMNS.items()
+    }
+
+
+def _text(date: int | None) -> str | None:
+    return None if date is None else f"{datetime.fromtimestamp(date, UTC):%Y-%m-%dT%H:%M:%SZ}"
