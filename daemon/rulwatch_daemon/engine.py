@@ -1,17 +1,27 @@
 """What the daemon keeps in memory about an engine. The store can give all of it back."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rulwatch_daemon.messages import Alert, AlertKind
 from rulwatch_daemon.names import REPLAY_PREFIX
+from rulwatch_models.cycles.pace import RecentPace
 from rulwatch_models.cycles.samples import cycle_number
-from rulwatch_models.features.state import State
+from rulwatch_models.features.state import NEW_STATE, State
+
+
+class Progress(NamedTuple):
+    """What a life's cycles add up to, as far as one of them. By default, that is of none."""
+
+    cycle: int = -1
+    cycles_taken: int = 0
+    state: State = NEW_STATE
+    pace: RecentPace = RecentPace()
 
 
 @dataclass(slots=True, eq=False)
 class Engine:
-    """All but the last two fields are columns of `engines`, which store/schema.sql describes."""
+    """All but the last three fields are columns of `engines`, which store/schema.sql describes."""
 
     id: int
     fleet: str
@@ -35,9 +45,13 @@ class Engine:
     counter: int | None
     sampled: float
     sample_time: int | None
+    late_debt: float
+    late_since: float | None
+    late_due: float | None
     sound_for: dict[str, int]
     alerts: dict[AlertKind, Alert] = field(default_factory=dict)  # the open ones
-    state: State | None = None  # None until it is rebuilt from the stored cycles
+    progress: Progress | None = None  # None until it is rebuilt from the stored cycles
+    before_gap: Progress | None = None  # where late cycles can start from
 
     def __str__(self) -> str:
         return f"{self.fleet}/{self.name}"

@@ -53,7 +53,7 @@ class Interval(Message):
 class Due(Message):
     """When `lower`, `rul` and `upper` run out, at the engine's recent pace.
 
-    Each is null where the pace is unknown, or the figure is at the bundle's cap.
+    Each is null where its figure is at the bundle's cap, or over 100 years ahead.
     """
 
     earliest: AwareDatetime | None = None
@@ -75,6 +75,7 @@ class Prediction(Message):
     """The probability of failure within `threshold` cycles. Both are null if 0.1.0 made this."""
     threshold: float | None = None
     due: Due | None = None
+    """Null while the engine's pace, or the time of this cycle, is unknown."""
     time: AwareDatetime | None
     """The cycle's own time, if it gave one."""
     issued: AwareDatetime

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
+from rulwatch_daemon.core.forecast import LONGEST_WAIT
 from rulwatch_daemon.store import quarantine
 from rulwatch_models.cycles.faults import FAULTS, Cycles
 from rulwatch_models.cycles.turbofan import CHANNELS
@@ -74,6 +75,7 @@ class Site:
         if late and late[-1]["cycle"] > max(self._stored(machine), default=0):
             machine.flown = []
         self._send(machine, late)
+        self.bench.wait(LONGEST_WAIT)  # some may have been set aside
 
     def send_again(self, machine) -> None:
         stored = self._stored(machine)

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from rulwatch_daemon.core import forecast
+from rulwatch_daemon.core import jobs
 from rulwatch_daemon.messages import Prediction
 from rulwatch_daemon.metrics import REGISTRY
 from rulwatch_daemon.store import quarantine
@@ -191,7 +191,7 @@ def test_neither_batching_nor_restarts_change_any_result(make_bench, monkeypatch
     single, batched = make_bench(), make_bench()
     for one in stream:
         single.deliver([one])
-    monkeypatch.setattr(forecast, "MAX_WAITING_PREDICTIONS", 9)
+    monkeypatch.setattr(jobs, "MOST_BUDGET", 1000)
     cuts = [0, *sorted(draw.sample(range(len(stream)), 3)), len(stream)]
     for part in map(slice, cuts, cuts[1:]):
         batched.deliver(stream[part])

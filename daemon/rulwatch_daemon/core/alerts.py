@@ -114,6 +114,7 @@ def _why_calm(engine: Engine, alert: Alert, finding: Finding) -> str:
 def _figures(finding: Finding, threshold: float) -> dict[str, Any]:
     prediction, evidence = finding.prediction, finding.evidence
     return prediction.model_dump(include={"cycle", "rul", "lower", "confidence", "bundle"}) | {
+        "due": prediction.due,
         "threshold": threshold,
         "evidence": [{"sensor": sensor, "drift": drift} for sensor, drift in evidence()],
     }

@@ -1,17 +1,19 @@
 """The way into the core: decoded input and the time go in, and one transaction comes out."""
 
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from rulwatch_daemon.core import closing, intake, routing
 from rulwatch_daemon.core.commands import obey
 from rulwatch_daemon.core.context import Context
-from rulwatch_daemon.core.decision import Decision, screen
+from rulwatch_daemon.core.decision import Decision, decide, screen
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.cycle import Cycle, Form, Reader
-from rulwatch_daemon.messages import Command, Rejection, Response
+from rulwatch_daemon.engine import Engine
+from rulwatch_daemon.messages import Command, Move, Rejection, Response
 from rulwatch_daemon.store import Store
 from rulwatch_daemon.store.steps import Step
 from rulwatch_models.cycles.open_cycle import OpenCycle
@@ -19,6 +21,7 @@ from rulwatch_models.cycles.open_cycle import OpenCycle
 DAY = 86_400
 ENGINES_AT_A_TIME = 250  # in one round of housekeeping, so that live cycles never wait long
 STEPS_AT_A_TIME = 1000
+SCREENED_AT_A_TIME = 250  # cycles, which are decoded before the first of them is taken
 
 
 class CyclesIn(NamedTuple):
@@ -47,45 +50,116 @@ class Monitor:
         self._context = Context(store, policy, reader)
         self.engines, self._journal = self._context.engines, self._context.journal
         self._policy_is_stored = store.recall("policy") == policy.summary()
+        self._jobs, self._find = self._context.jobs, partial(self.engines.find, catch_up=False)
+        self._jobs.resume(self._find)
+
+    @property
+    def busy(self) -> bool:
+        """Whether predictions are left over, of which each transaction makes some."""
+        return bool(self._jobs.queued)
 
     @contextmanager
-    def transaction(self, now: float, online_seconds: float) -> Iterator[None]:
-        """`now` is Unix time. `online_seconds` is how long the daemon has ever been online."""
+    def transaction(
+        self,
+        now: float,
+        online_seconds: float,
+        *,
+        finish: bool = True,
+        keep_alive: Callable[[], object] = lambda: None,
+    ) -> Iterator[None]:
+        """`now` is Unix time. `online_seconds` is how long the daemon has ever been online.
+
+        Without `finish`, long predicting is left to later transactions. `keep_alive` is called
+        often during any that cannot be, such as that in the middle of a command.
+        """
         with self.store.transaction():
             self._journal.set_time(now, online_seconds)
+            self._jobs.keep_alive = keep_alive
             if not self._policy_is_stored:
                 self.store.remember("policy", self.policy.summary())
                 self.engines.mark_all_stale()
                 self._policy_is_stored = True
+            for engine in self._jobs.queued:  # so that what their results change is saved
+                self._find(engine.fleet, engine.name)
             yield
-            self._context.forecaster.predict_waiting()
+            self._jobs.end_transaction(finish=finish)
             self._context.steps.save()
             self.engines.save()
 
-    def take(self, inputs: Sequence[Input], time_is_up: Callable[[], bool] = lambda: False) -> int:
+    def take(self, inputs: Iterable[Input], time_is_up: Callable[[], bool] = lambda: False) -> int:
         """Handle a batch, with the results of taking its inputs one at a time.
 
-        Return how many were taken, which is all of them unless the time is up first.
+        Return how many were taken, which is all of them unless the time is up first. It is none
+        if all the time went into predictions that the first has to wait for.
         """
-        # Screening needs no history, so the whole batch takes one call.
-        screen(self.policy, [c for one in inputs if isinstance(one, CyclesIn) for c in one.cycles])
-        for taken, one in enumerate(inputs):
-            if taken and time_is_up():
-                return taken
+        taken = 0
+        for one in self._screened(inputs):
+            if (taken and time_is_up()) or not self._make_way(self._awaited(one), time_is_up):
+                break
             if isinstance(one, CyclesIn):
                 routing.take(self._context, *one)
             elif isinstance(one, Rejection):
                 self._journal.rejection(None, None, one)
             elif isinstance(one, CommandIn):
                 self._journal.response(one.fleet, one.engine, obey(self._context, *one))
-        return len(inputs)
+            taken += 1
+        return taken
+
+    def make_way_for(self, fleet: str, name: str, time_is_up: Callable[[], bool]) -> bool:
+        """Predict until any message for this engine can be taken. False if the time is up first."""
+        return self._make_way([self._find(fleet, name)], time_is_up)
+
+    def _screened(self, inputs: Iterable[Input]) -> Iterator[Input]:
+        """Screening needs no history, so many inputs share one call."""
+        part: list[Input] = []
+        cycles: list[Cycle] = []
+        for one in inputs:
+            part.append(one)
+            cycles += one.cycles if isinstance(one, CyclesIn) else []
+            if max(len(part), len(cycles)) >= SCREENED_AT_A_TIME:
+                screen(self.policy, cycles)
+                yield from part
+                part, cycles = [], []
+        screen(self.policy, cycles)
+        yield from part
+
+    def _awaited(self, one: Input) -> list[Engine | None]:
+        """The engines whose predictions must all be made before this input is taken."""
+        if isinstance(one, CommandIn):
+            engines = [self._find(one.fleet, one.engine)]
+            if isinstance(one.command, Move):
+                fleet, _, name = one.command.to.partition("/")
+                engines.append(self._find(fleet, name))
+            for engine in filter(None, engines):
+                self._context.forecaster.predict_late(engine)
+            return engines
+        if not (isinstance(one, CyclesIn) and self.busy):
+            return []
+        return [
+            engine
+            for names, cycles in routing.by_engine(*one).items()
+            if (engine := self._find(*names)) and engine in self._jobs.queued
+            if self.policy.sampling or not decide(self._context, engine, cycles).is_routine(engine)
+        ]
+
+    def _make_way(self, engines: list[Engine | None], time_is_up: Callable[[], bool]) -> bool:
+        jobs = self._jobs
+        while (first := next((e for e in engines if e in jobs.queued), None)) or jobs.overloaded:
+            if time_is_up():
+                return False
+            jobs.work(first)
+        return True
 
     def load(self, fleet: str, name: str, sources: Sequence[object]) -> Decision | None:
         """Take an engine's past, given in our own names, as if it had come in one array."""
         cycles = [self._context.reader.read_one(source, Form.OURS) for source in sources]
         screen(self.policy, cycles)
         engine = routing.find_or_enrol(self._context, fleet, name)
-        return intake.take_cycles(self._context, engine, cycles) if engine else None
+        if not engine:
+            return None
+        decision = intake.take_cycles(self._context, engine, cycles)
+        self._context.forecaster.predict_late(engine)
+        return decision
 
     def align_steps(self, fleet: str, name: str, first_step: int) -> int:
         """Before loading a past that begins at this step: what to add to its cycles' numbers."""
@@ -106,17 +180,29 @@ class Monitor:
         readings = array("d", fold.readings()).tobytes()
         steps.put(Step(engine.id, step, fold, self._journal.now, closings=1, closed_as=readings))
 
-    def has_steps_due(self, now: float) -> bool:
-        return bool(self.policy.sampling and self._context.steps.engines_due(now, 1))
+    def is_anything_due(self, now: float) -> bool:
+        """Whether the wait is over for a step, or for late cycles that are set aside."""
+        steps_due = self.policy.sampling and self._context.steps.engines_due(now, 1)
+        return bool(steps_due or self._context.unpredicted.engines_due(now, 1))
 
-    def close_steps_due(self) -> None:
-        """Make cycles of some of the steps whose wait is over."""
+    def do_what_is_due(self, time_is_up: Callable[[], bool] = lambda: False) -> None:
+        """Take in some of those late cycles, and make cycles of some of those steps."""
         context, now = self._context, self._journal.now
+        for names in context.unpredicted.engines_due(now, ENGINES_AT_A_TIME):
+            engine = self._find(*names)
+            assert engine
+            context.forecaster.predict_late(engine)
+            if time_is_up():
+                return
         for names in context.steps.engines_due(now, STEPS_AT_A_TIME):
+            if not self.make_way_for(*names, time_is_up):
+                return
             engine = self.engines.find(*names)
             assert engine
             steps = context.steps.open_before(engine.id)
             closing.close(context, engine, [step for step in steps if (step.due or 0) <= now])
+            if time_is_up():
+                return
 
     def keep_house(self, time_is_up: Callable[[], bool] = lambda: False) -> bool:
         """Do a share of the work that time or a new policy brings. Return whether more is left."""
@@ -126,6 +212,8 @@ class Monitor:
 
     def judge_stale(self, time_is_up: Callable[[], bool] = lambda: False) -> bool:
         """Judge some of the engines that today's policy has not. Return whether more are left."""
+        if self.busy:
+            return True
         engines = self.engines.stale(ENGINES_AT_A_TIME)
         for engine in engines:
             self.engines.mark_judged(engine)

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import structlog
 
@@ -13,6 +13,13 @@ from rulwatch_daemon.store.database import Store
 from rulwatch_daemon.store.outbox import Event, post
 
 log = structlog.get_logger()
+
+
+class Newest(NamedTuple):
+    """What is kept beside an engine's newest prediction."""
+
+    drift: bytes
+    prospect: bytes | None
 
 
 class Journal:
@@ -26,17 +33,18 @@ class Journal:
         self.now, self.online_seconds = now, online_seconds
         self.issued = datetime.fromtimestamp(round(now, 3), UTC)
 
-    def prediction(self, engine: Engine, prediction: Prediction, drift: bytes | None) -> None:
-        """`drift` is None for a late cycle, whose prediction must not displace the newest."""
-        message, is_newest = prediction.model_dump_json(), drift is not None
+    def prediction(self, engine: Engine, prediction: Prediction, newest: Newest | None) -> None:
+        """`newest` is None for a late cycle, whose prediction must not displace the newest."""
+        message, is_newest = prediction.model_dump_json(), newest is not None
         row = (engine.id, engine.life, prediction.cycle, self.now, message)
         self._store.execute("INSERT INTO predictions VALUES (NULL, ?, ?, ?, ?, ?)", row)
-        if is_newest:
+        if newest:
             update = (
-                "UPDATE engines SET prediction = ?, lower = ?, outdated = ?, drift = ? WHERE id = ?"
+                "UPDATE engines SET prediction = ?, lower = ?, outdated = ?, drift = ?,"
+                " prospect = ? WHERE id = ?"
             )
-            newest = (message, prediction.lower, prediction.outdated, drift, engine.id)
-            self._store.execute(update, newest)
+            values = (message, prediction.lower, prediction.outdated, *newest, engine.id)
+            self._store.execute(update, values)
         self._post(Event("prediction", engine.fleet, engine.name, None, message, is_newest))
 
     def outdate_prediction(self, engine: Engine) -> None:
@@ -80,8 +88,8 @@ class Journal:
     def withdraw_prediction(self, engine: Engine) -> None:
         """Say that the newest prediction, if there is one, no longer describes the engine."""
         update = (
-            "UPDATE engines SET prediction = NULL, lower = NULL, outdated = 0, drift = NULL"
-            " WHERE id = ? AND prediction IS NOT NULL"
+            "UPDATE engines SET prediction = NULL, lower = NULL, outdated = 0, drift = NULL,"
+            " prospect = NULL WHERE id = ? AND prediction IS NOT NULL"
         )
         if self._store.execute(update, (engine.id,)).rowcount:
             self._post(Event("prediction", engine.fleet, engine.name, None, "", latest=True))

@@ -1,0 +1,141 @@
+"""Puts a round's predictions on record, and applies the alert rules to each job that has ended."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rulwatch_daemon import metrics, prospect
+from rulwatch_daemon.core import anomaly, data_quality
+from rulwatch_daemon.core.alerts import Alerts
+from rulwatch_daemon.core.finding import Finding
+from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.core.rounds import Request, Share
+from rulwatch_daemon.engine import Engine
+from rulwatch_daemon.messages import Due, Prediction
+from rulwatch_daemon.store.journal import Journal, Newest
+from rulwatch_models.cycles.pace import Timing
+from rulwatch_models.inference.predictor import Predictions
+from rulwatch_models.low_rul import CLEAR_FACTOR
+
+
+class Results:
+    def __init__(self, policy: Policy, journal: Journal, alerts: Alerts) -> None:
+        self._policy = policy
+        self._journal = journal
+        self._alerts = alerts
+
+    def record_and_judge(self, shares: Sequence[Share], results: Predictions | None) -> None:
+        """`results` has a row for each request of the `shares`."""
+        rows = results and _Rows(self._policy, self._journal.issued, shares, results)
+        row = recorded = 0
+        for share in shares:
+            engine, job = share.engine, share.job
+            for request in share.requests:
+                assert rows
+                finding = rows.finding(row, engine, request)
+                # After a restart, a job's first part is predicted again only for the rules.
+                if request.cycle > job.recorded:
+                    newest = None if request.role == "late" else rows.newest(row, request.timing)
+                    self._journal.prediction(engine, finding.prediction, newest)
+                    job.recorded, recorded = request.cycle, recorded + 1
+                if request.role != "late" or (job.late[request.cycle] and _is_low(finding)):
+                    share.findings.append(finding)
+                row += 1
+            if share.ends_job:
+                self._judge(share)
+        if recorded:
+            self._journal.after_commit(partial(metrics.PREDICTIONS.inc, recorded))
+
+    def _judge(self, share: Share) -> None:
+        """Apply the rules to one job's predictions. Only what holds at the end is raised."""
+        alerts, engine, findings = self._alerts, share.engine, share.findings
+        if share.refusal:
+            reason, why = share.refusal
+            detail = f"{self._policy.label} cannot judge the newest cycle: {why}"
+            fields = {"reason": reason, "cycle": share.job.newest, "onset": share.job.newest}
+            alerts.raise_(engine, "data_quality", "critical", detail, **fields)
+            self._journal.outdate_prediction(engine)
+            alerts.judge_low_rul(engine, findings)
+        else:
+            # First, since a recovery explains why `low_rul` clears.
+            anomaly.judge(alerts, self._policy, engine, findings[-1])
+            alerts.judge_low_rul(engine, findings)
+            data_quality.judge(alerts, self._policy, engine, findings)
+
+
+def _is_low(finding: Finding) -> bool:
+    """A calm late cycle changes no alert, so a long backlog need not keep those in memory."""
+    return finding.prediction.lower < CLEAR_FACTOR * (finding.prediction.threshold or 0)
+
+
+class _Rows:
+    """A round's predictions, turned from arrays into plain numbers all at once."""
+
+    def __init__(
+        self, policy: Policy, issued: datetime, shares: Sequence[Share], results: Predictions
+    ) -> None:
+        self._results, self._cap = results, policy.manifest.cap
+        self._shared = {
+            "issued": issued,
+            "confidence": policy.settings.confidence,
+            "bundle": policy.label,
+        }
+        self._thresholds = [
+            policy.rule(share.engine.fleet).threshold for share in shares for _ in share.requests
+        ]
+        risks = results.risk(np.array(self._thresholds))
+        columns = (results.rul, results.lower, results.upper, risks, results.capped)
+        self._fused = list(zip(*(column.tolist() for column in columns), strict=True))
+        self._models = {name: bounds.tolist() for name, bounds in results.models.items()}
+        self._recovered = results.recovered_age.tolist()
+        self._faulty = np.count_nonzero(results.faults, axis=1).tolist()
+        self._drifts = results.drift.astype(np.float32)
+
+    def finding(self, row: int, engine: Engine, request: Request) -> Finding:
+        results, timing = self._results, request.timing
+        rul, lower, upper, risk, capped = self._fused[row]
+        prediction = Prediction(
+            fleet=engine.fleet,
+            engine=engine.name,
+            life=engine.life,
+            cycle=request.cycle,
+            time=request.time,
+            revised=request.role == "revised",
+            rul=rul,
+            lower=lower,
+            upper=upper,
+            risk=risk,
+            threshold=self._thresholds[row],
+            due=timing and self._due(timing, lower, rul, upper),
+            outdated=engine.behind and request.role != "late",
+            capped=capped,
+            flags=results.flags[row],
+            models={name: _interval(*bounds[row]) for name, bounds in self._models.items()},
+            **self._shared,
+        )
+        faults = results.faulty_sensors(row) if self._faulty[row] else {}
+        since = engine.cycle(self._recovered[row]) if self._recovered[row] else None
+        return Finding(prediction, request.role, partial(results.evidence, row), faults, since)
+
+    def newest(self, row: int, timing: Timing | None) -> Newest:
+        rul = self._fused[row][0]
+        packed = timing and prospect.pack(timing, self._cap, rul, self._quantiles[row])
+        return Newest(self._drifts[row].tobytes(), packed)
+
+    @cached_property
+    def _quantiles(self) -> NDArray[np.float32]:
+        return prospect.quantiles_at_scores(self._results.distributions)
+
+    def _due(self, timing: Timing, *ruls: float) -> Due:
+        dates = [timing.date(rul, self._cap) for rul in ruls]
+        earliest, expected, latest = [
+            None if date is None else datetime.fromtimestamp(date, UTC) for date in dates
+        ]
+        return Due(earliest=earliest, expected=expected, latest=latest)
+
+
+def _interval(rul: float, lower: float, upper: float) -> dict[str, float]:
+    return {"rul": rul, "lower": lower, "upper": upper}
