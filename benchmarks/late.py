@@ -4,6 +4,7 @@ python -m benchmarks.late orders          a backlog's CPU time in each order, ov
 python -m benchmarks.late transactions    the longest transaction, on a slower processor
 """
 
+import gc
 import json
 import time
 from contextlib import closing
@@ -31,6 +32,7 @@ CASES = [
 
 
 app = typer.Typer()
+gc.set_threshold(50_000)  # as the daemon does
 structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
 
 
@@ -51,6 +53,7 @@ def cpu_seconds(bench: Bench, case: tuple[int, int, int, int], order: str) -> fl
 @app.command()
 def orders(bundle: str = "lite") -> None:
     """Exit with 1 if any ratio is above the target."""
+    jobs.monotonic = time.process_time  # so that other programs do not shrink the rounds
     in_order, *others = ORDERS
     print(f"| Before | Backlog | In a message | In a batch | {' | '.join(ORDERS)} |")
     worst = 0.0

@@ -65,7 +65,7 @@ def summarise(counts: Ints, confidence: float) -> tuple[Floats, Ints, Ints]:
     tail = (1 - confidence) / 2
     lower = np.quantile(counts, tail, axis=0, method="lower")
     upper = np.quantile(counts, 1 - tail, axis=0, method="higher")
-    return counts.mean(axis=0), lower, upper
+    return counts.mean(axis=0), lower.astype(np.int64), upper.astype(np.int64)
 
 
 def _at_scores(quantiles: Floats, scores: Floats) -> Floats:

@@ -126,12 +126,13 @@ class Monitor:
     def _awaited(self, one: Input) -> list[Engine | None]:
         """The engines whose predictions must all be made before this input is taken."""
         if isinstance(one, CommandIn):
-            engines = [self._find(one.fleet, one.engine)]
+            named = [(one.fleet, one.engine)]
             if isinstance(one.command, Move):
                 fleet, _, name = one.command.to.partition("/")
-                engines.append(self._find(fleet, name))
-            for engine in filter(None, engines):
-                self._context.forecaster.predict_late(engine)
+                named.append((fleet, name))
+            engines = [self._find(*names) for names in named]
+            for found in filter(None, engines):
+                self._context.forecaster.predict_late(found)
             return engines
         if not (isinstance(one, CyclesIn) and self.busy):
             return []

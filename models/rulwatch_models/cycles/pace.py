@@ -7,6 +7,8 @@ morning count as 50 a week.
 """
 
 from array import array
+from itertools import compress
+from operator import truediv
 from statistics import median_low
 from typing import NamedTuple
 
@@ -55,22 +57,21 @@ class Stretches(NamedTuple):
     longest_pause: float = IDLE
 
     def including(self, start: Mark, end: Mark) -> "Stretches":
-        cycles, seconds = float(end.cycle - start.cycle), end.time - start.time
-        if seconds > SLOWEST * cycles:
+        if end.time - start.time > SLOWEST * (end.cycle - start.cycle):
             return self
         flat = array("d", self.pairs)
-        flat.extend((cycles, seconds))
+        flat.extend((end.cycle - start.cycle, end.time - start.time))
         while len(flat) > 2 * WINDOW_STRETCHES and sum(flat[3::2]) >= WINDOW:
             del flat[:2]
-        pairs = list(zip(flat[::2], flat[1::2], strict=True))
-        usual, longest_pause = 0.0, float(IDLE)
-        if len(pairs) >= FEW_STRETCHES:
-            usual = median_low([seconds / cycles for cycles, seconds in pairs])
-            longest_pause = max(IDLE, IDLE_STRETCHES * median_low(flat[1::2]))
-        # A month of silence in which the counter rose by a month's cycles was no pause.
-        kept = [pair for pair in pairs if pair[1] - pair[0] * usual <= longest_pause]
-        cycles, seconds = sum(pair[0] for pair in kept), sum(pair[1] for pair in kept)
-        return Stretches(flat.tobytes(), len(kept), cycles, seconds, longest_pause)
+        cycles, seconds = flat[::2].tolist(), flat[1::2].tolist()
+        has_usual = len(seconds) >= FEW_STRETCHES
+        longest_pause = max(IDLE, IDLE_STRETCHES * median_low(seconds)) if has_usual else IDLE
+        if max(seconds) > longest_pause:
+            usual = median_low(map(truediv, seconds, cycles)) if has_usual else 0
+            # A month of silence in which the counter rose by a month's cycles was no pause.
+            kept = [s - c * usual <= longest_pause for c, s in zip(cycles, seconds, strict=True)]
+            cycles, seconds = list(compress(cycles, kept)), list(compress(seconds, kept))
+        return Stretches(flat.tobytes(), len(cycles), sum(cycles), sum(seconds), longest_pause)
 
 
 class RecentPace(NamedTuple):
