@@ -14,6 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from rulwatch_daemon import messages
 from rulwatch_daemon.inputs.payload import MAX_ARRAY_CYCLES
 from rulwatch_daemon.web.detail import Detail
+from rulwatch_daemon.web.outlook import Outlook
 from rulwatch_daemon.web.overview import Overview
 
 _SENT = {
@@ -24,6 +25,7 @@ _SENT = {
     "status": messages.Status,
     "api-fleet": Overview,
     "api-engine": Detail,
+    "api-outlook": Outlook,
 }
 _Cycles = Annotated[list[messages.CycleMessage], Field(min_length=1, max_length=MAX_ARRAY_CYCLES)]
 

@@ -7,7 +7,8 @@ the next batch, so a lone cycle waits for no timer, and a backlog is served in b
 import gc
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import structlog
 
@@ -175,26 +176,27 @@ class Service:
         # Housekeeping and new batches both add to the outbox, so at first they let it empty.
         due = self._next_housekeeping + (HOUSEKEEPING if sender.busy else 0)
         housekeeping = time.monotonic() >= due
-        has_work = housekeeping or self._batch or (link.inbox and not sender.busy)
+        predicting = self._monitor.busy
+        has_work = housekeeping or predicting or self._batch or (link.inbox and not sender.busy)
         link.pump(0 if has_work else MAX_WAIT)
         delaying = sender.busy and time.monotonic() - link.inbox_since < MAX_BATCH_DELAY
         if link.lost or (not self._batch and (link.full or not delaying)):
             self._read(connection)
         metrics.QUEUE_DEPTH.set(len(self._batch) + len(link.inbox))
-        if self._batch or housekeeping:
+        if self._batch or housekeeping or predicting:
             self._commit(housekeeping=housekeeping)
         if not (self._batch or link.lost) and time.monotonic() >= self._next_closing:
-            self._close_steps_due(connection)
+            self._do_what_is_due(connection)
         for request in self._receiver.take_requests():
             link.publish_once(*request)
         if link.lost:
             self._backoff.lost(link.lost, self._monitor.policy.settings.name)
             self._disconnect()
 
-    def _close_steps_due(self, connection: Connection) -> None:
-        if self._monitor.has_steps_due(now := time.time()):
-            with self._monitor.transaction(now, self._online_seconds):
-                self._monitor.close_steps_due()
+    def _do_what_is_due(self, connection: Connection) -> None:
+        if self._monitor.is_anything_due(time.time()):
+            with self._transaction() as time_is_up:
+                self._monitor.do_what_is_due(time_is_up)
             connection.sender.notify()
         else:
             self._next_closing = time.monotonic() + HEARTBEAT
@@ -211,12 +213,7 @@ class Service:
     def _commit(self, *, housekeeping: bool = False) -> None:
         """Take as much of the batch as there is time for, and only then acknowledge that much."""
         batch, connection, monitor = self._batch, self._connection, self._monitor
-        deadline = time.monotonic() + MAX_TRANSACTION
-
-        def time_is_up() -> bool:
-            return time.monotonic() > deadline
-
-        with monitor.transaction(time.time(), self._online_seconds):
+        with self._transaction() as time_is_up:
             if connection:
                 connection.sender.remove_delivered()
             taken = self._receiver.take(batch, time_is_up)
@@ -230,6 +227,20 @@ class Service:
         if connection:
             connection.link.acknowledge(batch[:taken])
             connection.sender.notify()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Callable[[], bool]]:
+        """Gives the test of whether its time is up."""
+        deadline = time.monotonic() + MAX_TRANSACTION
+        with self._monitor.transaction(
+            time.time(), self._online_seconds, finish=False, keep_alive=self._keep_alive
+        ):
+            yield lambda: time.monotonic() > deadline
+
+    def _keep_alive(self) -> None:
+        systemd.notify("WATCHDOG=1")
+        if self._connection:
+            self._connection.link.pump(0)
 
     def _keep_time(self) -> None:
         """Count the time spent online, and at each heartbeat show that the loop is turning."""

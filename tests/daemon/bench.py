@@ -126,7 +126,7 @@ class Bench:
         """Let time pass, and close the steps that are due then."""
         self.now += seconds
         with self.monitor.transaction(self.now, self.online_seconds):
-            self.monitor.close_steps_due()
+            self.monitor.do_what_is_due()
             self._collect_at_commit()
 
     def follow(self, words: str, engine: str = "north/17") -> None:

@@ -81,7 +81,8 @@ def test_the_next_messages_give_the_same_predictions_and_alerts(bench, state):
         [topic, body and {key: body[key] for key in body.keys() - {"detail"}}, retain]
         for topic, body, retain in RELEASED["published"]
     ]
-    assert_keeps(bench.published, expected, TOLERANCE)
+    by_topic = (sorted(each, key=lambda one: one[0]) for each in (bench.published, expected))
+    assert_keeps(*by_topic, TOLERANCE)
 
 
 def test_its_unsent_messages_still_go_out(broker, subscribe, make_daemon, state):

@@ -28,8 +28,9 @@ def fleet(tmp_path_factory):
     """Two samples a day, whose mean is the cycle, except that T50's least is."""
     folder = tmp_path_factory.mktemp("fleet")
     cycles = turbofans(4, seed=0).to_frame()
+    cycles["time"] = pd.to_datetime(cycles["cycle"], unit="D", origin="2025-01-01")
     cycles.to_csv(file := folder / "cycles.csv", index=False)
-    first = cycles.assign(time=pd.to_datetime(cycles["cycle"], unit="D", origin="2026-01-01"))
+    first = cycles
     second = first.assign(time=first["time"] + pd.Timedelta(hours=9), T50=first["T50"] + 30)
     samples = pd.concat([second, first]).drop(columns="cycle")
     (logs := folder / "logs").mkdir()

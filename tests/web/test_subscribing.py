@@ -28,6 +28,7 @@ def test_all_that_a_daemon_hears_and_says_fits_its_schema(daemon):
     payloads = {
         "api-fleet": [daemon.get("/api/fleet").json],
         "api-engine": [daemon.get("/api/engine?fleet=north&engine=worn").json],
+        "api-outlook": [daemon.get("/api/outlook").json],
         "alert": daemon.client.payloads("rul/+/+/alert/+"),
     }
     for leaf in ("cycle", "command", "prediction", "rejected", "response", "status"):

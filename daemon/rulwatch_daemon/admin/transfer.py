@@ -122,9 +122,10 @@ def _check_import(monitor: Monitor, table: Table, fleet: str) -> None:
 def _as_messages(table: Table) -> list[dict[str, object]]:
     split = len(table.channels.settings)
     readings = np.where(np.isnan(table.readings), None, table.readings).tolist()  # type: ignore[call-overload]
+    times = [None] * len(table) if table.times is None else table.times.tolist()
     return [
-        {"cycle": cycle, "settings": row[:split], "sensors": row[split:]}
-        for cycle, row in zip(table.cycles.tolist(), readings, strict=True)
+        {"cycle": cycle, "time": when, "settings": row[:split], "sensors": row[split:]}
+        for cycle, when, row in zip(table.cycles.tolist(), times, readings, strict=True)
     ]
 
 

@@ -113,5 +113,5 @@ def _revise(context: Context, engine: Engine, step: Step, cycle: Cycle) -> bool:
         archive.supersede(made[-1], now)
         archive.add(engine.id, engine.life, cycle, now)
         step.closed_as = cycle.readings
-        context.forecaster.revise(engine)
+        context.forecaster.revise(engine, defer=True)
     return True

@@ -45,7 +45,7 @@ def obey(context: Context, fleet: str, name: str, command: Command | Response) -
     # A refusal is remembered too: left retained, the command must not take effect months later.
     answer = response.model_dump_json()
     journal.add_command(fleet, name, command.id, message, answer)
-    if engine and context.engines.find(fleet, name):  # it may just have been removed
+    if engine and context.engines.find(fleet, name, catch_up=False):  # it may have been removed
         journal.add_to_history(engine, "command", f'{{"command":{message},"response":{answer}}}')
     return response
 
@@ -126,7 +126,7 @@ def _amend(context: Context, engine: Engine, amend: Amend) -> str:
     if life == engine.life:
         if amend.cycle == engine.newest and amend.void and not engine.consecutive_rejections:
             engine.behind = False  # it was behind true cycles that lay far below this false one
-        context.forecaster.revise(engine)
+        context.forecaster.revise(engine, defer=True)
     return f"{'voided' if amend.void else 'corrected'} cycle {amend.cycle} of life {life}"
 
 

@@ -2,7 +2,9 @@
 
 from rulwatch_daemon.core.alerts import Alerts
 from rulwatch_daemon.core.forecast import Forecaster
+from rulwatch_daemon.core.jobs import Jobs
 from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.core.results import Results
 from rulwatch_daemon.cycle import Reader
 from rulwatch_daemon.store import Store
 from rulwatch_daemon.store.archive import Archive
@@ -10,6 +12,7 @@ from rulwatch_daemon.store.engines import Engines
 from rulwatch_daemon.store.journal import Journal
 from rulwatch_daemon.store.quarantine import Quarantine
 from rulwatch_daemon.store.steps import Steps
+from rulwatch_daemon.store.unpredicted import Unpredicted
 
 
 class Context:
@@ -21,5 +24,9 @@ class Context:
         self.steps = Steps(store, policy.sampling, rules)
         self.journal = Journal(store)
         self.alerts = Alerts(self.journal, policy)
-        self.forecaster = Forecaster(policy, self.archive, self.journal, self.alerts)
+        self.unpredicted, results = Unpredicted(store), Results(policy, self.journal, self.alerts)
+        self.jobs = Jobs(policy, self.archive, self.unpredicted, results)
+        self.forecaster = Forecaster(
+            policy, self.archive, self.journal, self.unpredicted, self.jobs
+        )
         self.engines = Engines(store, self.forecaster.catch_up)

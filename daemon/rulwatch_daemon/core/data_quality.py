@@ -57,7 +57,7 @@ def judge(alerts: Alerts, policy: Policy, engine: Engine, findings: Sequence[Fin
         alerts.clear(engine, "data_quality", f"{over} again", cycle=cycle)
         open_ = None
     if open_:
-        _revise(alerts, engine, open_, open_.reason if unusable else None, sensors)
+        _revise(alerts, engine, open_, open_.reason if unusable else None, sensors, cycle)
     elif sensors:
         detail = _describe(None, sensors)
         alerts.raise_(
@@ -87,13 +87,18 @@ def _sensors_to_name(
 
 
 def _revise(
-    alerts: Alerts, engine: Engine, alert: Alert, reason: str | None, sensors: Mapping[str, str]
+    alerts: Alerts,
+    engine: Engine,
+    alert: Alert,
+    reason: str | None,
+    sensors: Mapping[str, str],
+    cycle: int,
 ) -> None:
     """One more faulty sensor reopens an acknowledged alert. One fewer leaves it acknowledged."""
     if (reason, sensors.keys()) != (alert.reason, alert.sensors.keys()):
         worse = sensors.keys() - alert.sensors.keys()
         standing = {"state": "raised"} if worse else {"by": alert.by, "note": alert.note}
-        fields = {"reason": reason, "sensors": sensors, "cycle": engine.newest}
+        fields = {"reason": reason, "sensors": sensors, "cycle": cycle}
         alerts.change(engine, alert, _describe(reason, sensors), **fields, **standing)
 
 

@@ -68,7 +68,7 @@ def decide(
     context: Context, engine: Engine, cycles: list[Cycle], *, trust: bool = False
 ) -> Decision:
     """Decide on screened cycles. With `trust`, believe their numbers whatever they are."""
-    wild = context.quarantine.wild(engine)
+    wild = context.quarantine.wild(engine, _lowest_to_confirm(context, engine, cycles))
     decision = _admit(context, engine, cycles, wild, ANY_AGE if trust else None)
     confirmed = [id_ for id_, number in wild.items() if engine.age(number) in decision.believed]
     if confirmed and not trust:  # decide again, with the held cycles that the new ones confirm
@@ -83,6 +83,18 @@ def decide(
         if following and following - last > longest_step(context.policy.manifest):
             decision.far_below = following
     return decision
+
+
+def _lowest_to_confirm(context: Context, engine: Engine, cycles: list[Cycle]) -> int:
+    """Thousands may be held below a life. Only a cycle that extends it downwards can free them."""
+    if engine.earliest is None or engine.earliest == engine.newest or engine.earliest <= 1:
+        return 0
+    near = range(engine.earliest - longest_step(context.policy.manifest), engine.earliest)
+    return (
+        0
+        if any(cycle.number is not None and cycle.number in near for cycle in cycles)
+        else engine.earliest
+    )
 
 
 def _admit(

@@ -63,7 +63,7 @@ def take_cycles(context: Context, engine: Engine, cycles: list[Cycle]) -> Decisi
     decision = decide(context, engine, cycles)
     if not decision.is_routine(engine):
         context.forecaster.catch_up(engine)
-    carry_out(context, engine, decision, defer=not decision.refused)
+    carry_out(context, engine, decision, defer=True)
     return decision
 
 
@@ -124,7 +124,8 @@ def _accept(context: Context, engine: Engine, decision: Decision, *, defer: bool
     engine.earliest = min(cycles) if engine.earliest is None else min(engine.earliest, *cycles)
     engine.newest = max(previous or 0, *cycles)
     context.forecaster.predict_new(engine, cycles, previous, defer=defer)
-    if overtaken:  # only now, since the predictions end an earlier, critical alert
+    if overtaken and engine.recent_unusable:
+        context.forecaster.catch_up(engine)  # the predictions end an earlier, critical alert
         rejections.warn_if_many(context, engine, overtaken)
     context.store.after_commit(partial(metrics.CYCLES.inc, len(cycles)))
 
@@ -136,6 +137,7 @@ def _refuse(context: Context, engine: Engine, decision: Decision) -> None:
         if _hold_and_report(context, engine, cycle, problem, publish=reported < MAX_REPORTED):
             reported += 1
             if id(cycle) not in overtaken:  # the others were counted with the accepted ones
+                context.forecaster.catch_up(engine)
                 rejections.count_rejection(context, engine, problem, cycle.number)
 
 

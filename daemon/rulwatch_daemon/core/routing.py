@@ -12,7 +12,7 @@ from rulwatch_daemon.messages import Rejection
 
 def take(context: Context, fleet: str, name: str, cycles: list[Cycle]) -> None:
     """Take a message's screened cycles, or samples. The names are for those that give none."""
-    for names, own in _by_engine(fleet, name, cycles).items():
+    for names, own in by_engine(fleet, name, cycles).items():
         if not (engine := find_or_enrol(context, *names)):
             continue
         if context.policy.sampling and own[0].number is None:
@@ -50,7 +50,7 @@ def reprocess(context: Context, engine: Engine, *, trust: bool) -> tuple[int, in
             # Only one of a message's cycles can have its place in the quarantine back.
             arrival = held.held and held.held._replace(quarantine_id=None) if index else held.held
             cycles.append(replace(cycle, held=arrival, life=cycle.life or held.life))
-    groups, taken = _by_engine(engine.fleet, engine.name, cycles), 0
+    groups, taken = by_engine(engine.fleet, engine.name, cycles), 0
     own: list[Cycle] = []
     for names, group in groups.items():
         other = find_or_enrol(context, *names)
@@ -77,7 +77,7 @@ def find_or_enrol(context: Context, fleet: str, name: str) -> Engine | None:
     return None
 
 
-def _by_engine(fleet: str, name: str, cycles: list[Cycle]) -> dict[tuple[str, str], list[Cycle]]:
+def by_engine(fleet: str, name: str, cycles: list[Cycle]) -> dict[tuple[str, str], list[Cycle]]:
     groups: dict[tuple[str, str], list[Cycle]] = {}
     for cycle in cycles:
         groups.setdefault((cycle.fleet or fleet, cycle.engine or name), []).append(cycle)

@@ -59,14 +59,22 @@ class Receiver:
         if self._sparkplug:  # decoding changes what it remembers, so it must not run ahead
             taken = 0
             while taken < len(batch) and not (taken and time_is_up()):
+                if not self._make_way(batch[taken], time_is_up):
+                    break
                 taken += self.monitor.take([next(inputs)])
             self._sparkplug.save()
         else:
-            taken = self.monitor.take(list(inputs), time_is_up)
+            taken = self.monitor.take(inputs, time_is_up)
         self._store.after_commit(partial(metrics.REPEATS.inc, sum(repeats[:taken])))
         done = zip(batch[:taken], digests, strict=False)
         packets.remember_digests(self._store, {one.mid: digest for one, digest in done if one.qos})
         return taken
+
+    def _make_way(self, message: Delivery, time_is_up: Callable[[], bool]) -> bool:
+        route = self.monitor.busy and self._find_route(message.topic)
+        if not isinstance(route, Route):
+            return True
+        return self.monitor.make_way_for(route.fleet, route.engine, time_is_up)
 
     def _find_route(self, topic: str) -> Route | Rejection:
         route = self._topics.route(topic)

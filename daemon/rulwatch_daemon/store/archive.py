@@ -20,6 +20,7 @@ class Stored(NamedTuple):
     time: str | None
     readings: bytes
     superseded: float | None
+    received: float = 0.0
 
 
 def layouts(store: Store) -> dict[int, list[str]]:
@@ -65,6 +66,13 @@ class Archive:
         """One life as corrected, in order."""
         return self._select(f"{_IN_LIFE} ORDER BY cycle", (engine, life))
 
+    def part_of_life(
+        self, engine: int, life: int, first: int, last: int, limit: int
+    ) -> list[Stored]:
+        """The lowest `limit` cycles of a life from `first` to `last`, in order."""
+        condition = f"{_IN_LIFE} AND cycle BETWEEN ? AND ? ORDER BY cycle LIMIT ?"
+        return self._select(condition, (engine, life, first, last, limit))
+
     def span(self, engine: int, life: int) -> tuple[int | None, int | None]:
         """The lowest and highest cycle number of a life."""
         query = f"SELECT min(cycle), max(cycle) FROM cycles WHERE {_IN_LIFE}"
@@ -103,11 +111,11 @@ class Archive:
         ]
 
     def _select(self, condition: str, parameters: tuple[int, ...]) -> list[Stored]:
-        columns = "id, life, cycle, time, readings, superseded, layout"
+        columns = "id, life, cycle, time, readings, layout, superseded, received"
         rows = self._store.execute(f"SELECT {columns} FROM cycles WHERE {condition}", parameters)
         return [
-            Stored(id_, life, number, time, self._convert(readings, layout), superseded)
-            for id_, life, number, time, readings, superseded, layout in rows
+            Stored(id_, life, number, time, self._convert(readings, layout), *rest)
+            for id_, life, number, time, readings, layout, *rest in rows
         ]
 
     def _convert(self, readings: bytes, layout: int) -> bytes:

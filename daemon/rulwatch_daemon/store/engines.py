@@ -17,7 +17,7 @@ WATCHED = "status IN ('running', 'parked')"
 REPLAYED = f"fleet GLOB '{REPLAY_PREFIX}*'"
 
 _RECORD = ("alerts", "quarantine", "steps", "cycles", "predictions", "events", "ended_lives")
-_COLUMNS = [column.name for column in fields(Engine) if column.name not in ("alerts", "state")]
+_COLUMNS = [column.name for column in fields(Engine)][:-3]
 _CHANGING = _COLUMNS[_COLUMNS.index("status") :]
 _PLAIN = attrgetter(*_CHANGING[:-1])  # the last, `sound_for`, is kept as JSON
 
@@ -65,7 +65,7 @@ class Engines:
 
     def delete(self, engine: Engine) -> None:
         """Remove an engine and all its record."""
-        for table in _RECORD:
+        for table in (*_RECORD, "late_cycles"):
             self._store.execute(f"DELETE FROM {table} WHERE engine = ?", (engine.id,))
         self._store.execute("DELETE FROM engines WHERE id = ?", (engine.id,))
         del self._loaded[engine.fleet, engine.name], self._touched[engine.id]

@@ -76,16 +76,19 @@ class Quarantine:
         query = "SELECT id, life, cycle, reason, follows FROM quarantine WHERE engine=? ORDER BY id"
         return [Held(*row) for row in self._store.execute(query, (engine.id,))]
 
-    def wild(self, engine: Engine) -> dict[int, int]:
+    def wild(self, engine: Engine, lowest: int = 0) -> dict[int, int]:
         """By id, the number of each cycle that waits for neighbours to confirm it."""
         if engine.id in self._without_wild:
             return {}
+        any_held = "SELECT 1 FROM quarantine WHERE engine = ? AND reason = ?"
+        lowest = lowest if self._store.value(any_held, engine.id, WILD) else 0
         rows = self._store.execute(
             "SELECT id, cycle FROM quarantine"
-            " WHERE engine = ? AND reason = ? AND (life IS NULL OR life = ?) ORDER BY id",
-            (engine.id, WILD, engine.life),
+            " WHERE engine = ? AND reason = ? AND (life IS NULL OR life = ?) AND cycle >= ?"
+            " ORDER BY id",
+            (engine.id, WILD, engine.life, lowest),
         ).fetchall()
-        if not rows:
+        if not (rows or lowest):
             self._without_wild.add(engine.id)
         return dict(rows)
 

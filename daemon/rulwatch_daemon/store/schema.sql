@@ -32,6 +32,10 @@ CREATE TABLE engines (
     counter     INTEGER,                          -- the latest value of `cycle_from`, in ticks
     sampled     REAL NOT NULL DEFAULT 0,          -- when a sample was last taken
     sample_time INTEGER,                          -- the latest time that one gave, in ticks
+    prospect    BLOB,                             -- with `prediction`, if it has dates: prospect.py
+    late_debt   REAL NOT NULL DEFAULT 0,          -- cycles taken in again for late ones, not paid off
+    late_since  REAL,                             -- when the first of its `late_cycles` came
+    late_due    REAL,                             -- when they are taken in, if no more come
     UNIQUE (fleet, name)
 ) STRICT;
 CREATE INDEX stale_engines ON engines (id) WHERE stale;
@@ -62,6 +66,23 @@ CREATE TABLE quarantine (
 ) STRICT;
 CREATE INDEX quarantine_by_engine ON quarantine (engine, reason, cycle, checksum);
 CREATE INDEX large_held ON quarantine (length(message)) WHERE length(message) > 16384;
+
+-- Late cycles that are stored, and set aside until they are taken in together: see core/forecast.py.
+CREATE TABLE late_cycles (
+    engine INTEGER NOT NULL, cycle INTEGER NOT NULL, may_alert INTEGER NOT NULL, PRIMARY KEY (engine, cycle)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX engines_by_late_due ON engines (late_due) WHERE late_due NOT NULL;
+
+-- Predictions that a transaction had no time for: see `Job` in unpredicted.py.
+CREATE TABLE jobs (
+    id         INTEGER PRIMARY KEY,
+    engine     INTEGER NOT NULL,
+    previous   INTEGER NOT NULL,
+    newest     INTEGER NOT NULL,
+    late       TEXT NOT NULL,  -- JSON: pairs of `cycle` and `may_alert`
+    new_cycles INTEGER NOT NULL,
+    recorded   INTEGER NOT NULL
+) STRICT;
 
 -- What has been folded of the samples of each open or recent step.
 CREATE TABLE steps (

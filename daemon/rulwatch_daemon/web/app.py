@@ -3,6 +3,7 @@
 import csv
 import io
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -26,6 +27,7 @@ from rulwatch_daemon.store import Store, read_store, reports
 from rulwatch_daemon.web.config import Vitals, WebConfig
 from rulwatch_daemon.web.detail import detail
 from rulwatch_daemon.web.guard import guard, refusal
+from rulwatch_daemon.web.outlook import OutlookQuery, outlook
 from rulwatch_daemon.web.overview import Query, overview
 from rulwatch_daemon.web.tables import csv_rows
 from rulwatch_models.low_rul import Severity
@@ -45,6 +47,7 @@ class Pages:
                 Route("/api/fleet", self.fleet),
                 Route("/api/fleet.csv", self.export),
                 Route("/api/engine", self.engine),
+                Route("/api/outlook", self.outlook),
                 Route("/healthz", self.health),
                 Route("/metrics", self.metrics),
                 Mount("/", StaticFiles(directory=STATIC, html=True)),
@@ -77,6 +80,11 @@ class Pages:
         with self._store() as store:
             found = detail(store, fleet, name)
         return _json(found) if found else refusal(404, f"there is no engine {fleet}/{name}")
+
+    def outlook(self, request: Request) -> Response:
+        query = OutlookQuery.model_validate(dict(request.query_params))
+        with self._store() as store:
+            return _json(outlook(store, query, time.time()))
 
     async def health(self, _: Request) -> Response:
         problem = self.vitals.problem()

@@ -39,6 +39,7 @@ class Table:
     failure_cycles: Floats | None = None  # (engines,) where the source's RUL column reaches 0
     folded: bool = False  # rows were made from several of the source's, and are sorted
     sampled: Sampled | None = None
+    times: Floats | None = None  # (rows,) Unix time of each cycle, if the source gives it
 
     def __len__(self) -> int:
         return len(self.cycles)
@@ -56,7 +57,11 @@ class Table:
     def take(self, rows: Ints | Bools) -> "Table":
         """These rows, in this order. `names` stays whole, so engines keep their indices."""
         return replace(
-            self, engines=self.engines[rows], cycles=self.cycles[rows], readings=self.readings[rows]
+            self,
+            engines=self.engines[rows],
+            cycles=self.cycles[rows],
+            readings=self.readings[rows],
+            times=None if self.times is None else self.times[rows],
         )
 
     def last_cycles(self) -> Ints:

@@ -32,6 +32,7 @@ _NO_READINGS = Series(np.zeros(0, np.int64), np.zeros(0))
 def fold(part: Part, request: Request) -> tuple[Table, Ints | None, Floats | None]:
     """The table, and for each of its rows the last status code and RUL, if the part has them."""
     sampling = request.dialect.sampling or _BY_CYCLE
+    part = part if request.dialect.sampling else replace(part, times=None)
     channels = part.matches.channels
     positions = _positions(part, sampling)
     # A row of a tag that is not read is no sample, and must not start an engine's first cycle.
@@ -75,6 +76,9 @@ def fold(part: Part, request: Request) -> tuple[Table, Ints | None, Floats | Non
         folded=True,
         sampled=sampled,
     )
+    if sampled and sampling.by_clock:  # a cycle's time is the start of its step
+        step_of_cycle = sampled.first_steps[table.engines] + table.cycles - 1
+        table = replace(table, times=step_of_cycle * sampling.step / TICKS)
 
     def last(column: np.ndarray, blank: float) -> np.ndarray:
         """Idle samples count here: an engine that has failed stands still."""

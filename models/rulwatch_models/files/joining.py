@@ -9,7 +9,7 @@ import numpy as np
 from rulwatch_models.arrays import Ints
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.columns import CYCLE, IGNORE, columns_option
-from rulwatch_models.cycles.samples import Series
+from rulwatch_models.cycles.samples import TICKS, Series
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.folding import fold
@@ -45,9 +45,9 @@ def _row_by_row(part: Part) -> Table:
     for name, series in part.series.items():
         readings[series.samples, channels.names.index(name)] = series.values
     cycles = part.numbers.astype(np.int64)
-    return Table(
-        channels, tuple(part.names), part.engines, cycles, readings, unused=part.matches.unused
-    )
+    names, times = tuple(part.names), None if part.times is None else part.times / TICKS
+    unused = part.matches.unused
+    return Table(channels, names, part.engines, cycles, readings, unused=unused, times=times)
 
 
 def _concatenated(source: str, parts: Sequence[Part]) -> Part:

@@ -48,7 +48,7 @@ class Layout:
     engine: int | None  # None if the file's name, or else each tag, names the engine
     number: int | None  # the cycle or the counter; None by the clock, or if the counter is a tag
     number_is_time: bool  # it is taken for the cycle only for want of a better column
-    time: tuple[int, ...]  # for samples: none, one, or the date and the time of day
+    time: tuple[int, ...]  # none, one, or the date and the time of day
     status: StatusColumn | None
     rul: int | None
     readings: Matches | Tagged
@@ -65,14 +65,14 @@ def find_layout(sheet: Sheet, request: Request) -> Layout:
         raise _no_header(source, sample)
     tagged = _find_tags(source, header, sample, request)
     engine = _find_engine(source, header, tagged, request)
-    time = _find_time(source, header, sample, request) if sampling else ()
+    time = _find_time(source, header, sample, request) if sampling or request.channels else ()
     number = None if sampling and sampling.by_clock else _find_number(source, header, request)
     if sampling and not sampling.by_clock and number is None and not (tagged and time):
         raise no_such_source(source, sampling.source, header)
     status = find_status(source, header, sample, request)
     taken = [engine, status.position if status else None]
     # An hour meter makes the cycles, and may be one of a bundle's channels as well.
-    taken += [] if sampling and request.channels else [number, *time]
+    taken += [] if sampling and request.channels else [number, *(time if sampling else ())]
     readings = tagged or match_channels(
         source, header, [position for position in taken if position is not None], sample, request
     )

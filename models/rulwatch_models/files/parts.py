@@ -46,7 +46,7 @@ class Part:
     named_by_file: bool
     engines: Ints  # indices into `names`
     numbers: Floats | None  # cycles, or a counter's values with NaN where a row has none
-    times: Floats | None  # in ticks, for samples
+    times: Floats | None  # in ticks
     series: dict[str, Series]  # by channel
     status_codes: Ints | None
     ruls: Floats | None
@@ -214,15 +214,16 @@ def _counter(column: Column, mark: DecimalMark) -> Floats:
 def _check_one_engine(part: Part, sample: Block, request: Request) -> None:
     """Several engines under a heading that is not known must not be taken for one."""
     # An engine's name usually stands before its cycle or time.
-    before = min(i for i in (part.layout.number, *part.layout.time) if i is not None)
+    sampling = request.dialect.sampling
+    time, times = (part.layout.time, part.times) if sampling else ((), None)
+    before = min(i for i in (part.layout.number, *time) if i is not None)
     for name, column in zip(part.layout.header[:before], sample, strict=False):
         if name in part.matches.unused and may_be_sensor(name) and len({*texts(column)}) > 1:
             otherwise = (
                 f", or if its rows are all of one engine, add {columns_option(name, IGNORE)}"
             )
             raise unknown_role(part.source, ENGINE, part.layout.header, otherwise)
-    sampling = request.dialect.sampling
-    keys = [key for key in (part.numbers, part.times) if key is not None]
+    keys = [key for key in (part.numbers, times) if key is not None]
     if sampling and part.times is None:
         # Many samples may share a counter's value, but with one engine it runs one way.
         rows = max((series.samples for series in part.series.values()), key=len)

@@ -10,6 +10,7 @@ from rulwatch_models.cycles.admission import CONFLICT, WILD, LifeSoFar, admit
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.files.results import BOUNDS, results_frame
+from rulwatch_models.inference.dates import due_columns
 from rulwatch_models.inference.predictor import Predictor
 from rulwatch_models.inference.questions import Questions
 
@@ -62,8 +63,10 @@ def predict_table(
     source = original[shown]
     capped = numbers[source, BOUNDS.index("upper")] >= manifest.cap
     answered = dict(zip(questions.columns, answers[:, source], strict=True))
+    dates = due_columns(table, rows, source, numbers, manifest.cap)
     numbers, flags, detail = numbers[source], flags[source], detail[source]
-    return results_frame(table, shown, manifest.models, numbers, flags, capped, detail, answered)
+    frame = results_frame(table, shown, manifest.models, numbers, flags, capped, detail, answered)
+    return frame.join(pd.DataFrame(dates, frame.index)) if dates else frame
 
 
 def _admit(
