@@ -15,6 +15,7 @@ from rulwatch_daemon import messages
 from rulwatch_daemon.inputs.payload import MAX_ARRAY_CYCLES
 from rulwatch_daemon.web.commands import AckRequest
 from rulwatch_daemon.web.detail import Detail
+from rulwatch_daemon.web.outlook import Outlook
 from rulwatch_daemon.web.overview import Overview
 from rulwatch_daemon.web.scorecard import Scorecard
 from rulwatch_daemon.web.sensors import Sensors
@@ -29,6 +30,7 @@ _SENT = {
     "api-engine": Detail,
     "api-scorecard": Scorecard,
     "api-sensors": Sensors,
+    "api-outlook": Outlook,
 }
 _Cycles = Annotated[list[messages.CycleMessage], Field(min_length=1, max_length=MAX_ARRAY_CYCLES)]
 

@@ -3,18 +3,20 @@
 from typing import Protocol
 
 from rulwatch_daemon.core.alerts import Alerts
-from rulwatch_daemon.core.backfill import Backfill
 from rulwatch_daemon.core.forecast import Forecaster
+from rulwatch_daemon.core.jobs import Jobs, NoJobs
 from rulwatch_daemon.core.policy import Policy, RulPolicy
 from rulwatch_daemon.core.recorder import Recorder
+from rulwatch_daemon.core.results import Results
 from rulwatch_daemon.cycle import Cycle
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.archive import Archive
 from rulwatch_daemon.store.journal import Journal
+from rulwatch_daemon.store.unpredicted import Unpredicted
 
 
 class Judge(Protocol):
-    """With `defer`, it may put its work off until `catch_up` or `predict_waiting`."""
+    """With `defer`, it may leave its work to the jobs, or until `catch_up`."""
 
     def predict_new(
         self, engine: Engine, cycles: dict[int, Cycle], previous: int | None, *, defer: bool
@@ -27,11 +29,14 @@ class Judge(Protocol):
     def catch_up(self, engine: Engine) -> None:
         """Finish what was put off for this engine."""
 
-    def predict_waiting(self) -> None:
-        """Finish all that was put off."""
+    def predict_late(self, engine: Engine) -> None:
+        """Take in the late cycles that are set aside."""
 
 
-def judge_for(policy: Policy, archive: Archive, journal: Journal, alerts: Alerts) -> Judge:
+def judge_for(
+    policy: Policy, archive: Archive, journal: Journal, alerts: Alerts, stored: Unpredicted
+) -> tuple[Judge, Jobs | NoJobs]:
     if isinstance(policy, RulPolicy):
-        return Backfill(Forecaster(policy, archive, journal, alerts), policy, archive, alerts)
-    return Recorder(archive, journal, alerts)
+        jobs = Jobs(policy, archive, stored, Results(policy, journal, alerts, stored))
+        return Forecaster(policy, archive, journal, stored, jobs), jobs
+    return Recorder(archive, journal, alerts), NoJobs()

@@ -1,5 +1,6 @@
 """Keeps the scorecard up to date: begins trials as predictions go out, and scores lives."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import get_args
 
@@ -48,12 +49,17 @@ class Scorekeeper:
         self._next_trials.cache_clear()
         self.score(engine, engine.life)
 
-    def keep_up(self) -> None:
-        """Score some of the lives that have changed or run on, each in its turn."""
+    def keep_up(self, make_way_for: Callable[[str, str], bool]) -> None:
+        """Score some of the lives that have changed or run on, each in its turn.
+
+        `make_way_for` makes an engine's queued predictions, and says whether there was time.
+        """
         due = scores.stale(self._store, LIVES_AT_A_TIME)
         due += scores.run_on(self._store, self._turn, LIVES_AT_A_TIME)
         cycles = 0
         for fleet, name, number in due:
+            if not make_way_for(fleet, name):
+                break
             engine = self._engines.find(fleet, name)
             assert engine
             self._score(engine, number, life := self._read(engine, number))

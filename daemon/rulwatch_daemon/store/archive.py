@@ -3,15 +3,12 @@
 import json
 from array import array
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 from rulwatch_daemon.channels import ChannelSet, Layout, as_row
 from rulwatch_daemon.cycle import Arrival, Cycle, Form, in_our_names
-from rulwatch_daemon.engine import Engine
-from rulwatch_daemon.store import outbox
 from rulwatch_daemon.store.database import Store
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.renaming import into_channels
@@ -94,27 +91,6 @@ class Archive:
         sources = into_channels([*ours], {}, known, {})
         return {channel: ours[name] for channel, name in sources.items()} == theirs
 
-    def unpredicted_above(self, engine: Engine, newest: int) -> int | None:
-        """The number, or -1, above which cycles up to `newest` were stored and not predicted.
-
-        None if there are none. Storing a cycle unpredicted withdraws the engine's prediction.
-        """
-        if self._store.value("SELECT prediction NOT NULL FROM engines WHERE id = ?", engine.id):
-            return None
-        query = (
-            "SELECT coalesce(max(cycle), -1) FROM predictions"
-            " WHERE engine = ? AND life = ? AND cycle <= ?"
-        )
-        predicted: int = self._store.value(query, engine.id, engine.life, newest)
-        return predicted if predicted < newest else None
-
-    @contextmanager
-    def posting_only_newest(self) -> Iterator[None]:
-        """Of the predictions made within, the outputs get only each engine's newest."""
-        before = outbox.last_event_id(self._store)
-        yield
-        outbox.drop_outdated_predictions(self._store, after=before)
-
     def numbered(self, engine: int, number: int) -> list[Stored]:
         """Every version of the cycles of this number, in every life."""
         return self._select("engine = ? AND cycle = ?", (engine, number))
@@ -122,6 +98,13 @@ class Archive:
     def life(self, engine: int, life: int) -> list[Stored]:
         """One life as corrected, in order."""
         return self._select(f"{_IN_LIFE} ORDER BY cycle", (engine, life))
+
+    def part_of_life(
+        self, engine: int, life: int, first: int, last: int, limit: int
+    ) -> list[Stored]:
+        """The lowest `limit` cycles of a life from `first` to `last`, in order."""
+        condition = f"{_IN_LIFE} AND cycle BETWEEN ? AND ? ORDER BY cycle LIMIT ?"
+        return self._select(condition, (engine, life, first, last, limit))
 
     def span(self, engine: int, life: int) -> tuple[int | None, int | None]:
         """The lowest and highest cycle number of a life."""

@@ -36,6 +36,7 @@ from rulwatch_daemon.web import commands
 from rulwatch_daemon.web.config import Vitals, WebConfig
 from rulwatch_daemon.web.detail import EngineQuery, detail
 from rulwatch_daemon.web.guard import check_operator, guard, refusal
+from rulwatch_daemon.web.outlook import OutlookQuery, outlook
 from rulwatch_daemon.web.overview import Query, overview
 from rulwatch_daemon.web.scorecard import ScoreQuery, metrics_text, scorecard
 from rulwatch_daemon.web.sensors import SensorQuery, sensors
@@ -59,6 +60,7 @@ class Pages:
                 Route("/api/fleet", self.fleet),
                 Route("/api/fleet.csv", self.export),
                 Route("/api/engine", self.engine),
+                Route("/api/outlook", self.outlook),
                 Route("/api/scorecard", self.scorecard),
                 Route("/api/sensors", self.sensors),
                 Route("/api/ack", self.acknowledge, methods=["POST"]),
@@ -123,6 +125,11 @@ class Pages:
         query = ScoreQuery.model_validate(dict(request.query_params))
         with self._store() as store:
             return _json(scorecard(store, query))
+
+    def outlook(self, request: Request) -> Response:
+        query = OutlookQuery.model_validate(dict(request.query_params))
+        with self._store() as store:
+            return _json(outlook(store, query, time.time()))
 
     async def health(self, _: Request) -> Response:
         problem = self.vitals.problem()
