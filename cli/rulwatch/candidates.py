@@ -14,7 +14,7 @@ import numpy as np
 from rulwatch.inputs import request_for
 from rulwatch_daemon.admin.preview import Preview, preview
 from rulwatch_daemon.admin.transfer import export_rows
-from rulwatch_daemon.core.policy import Policy
+from rulwatch_daemon.core.policy import Policy, RulPolicy
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import read_store
 from rulwatch_daemon.web.scorecard import ScoreQuery, scorecard
@@ -88,7 +88,7 @@ def try_candidate(order: Order, scratch: Path, progress: Progress) -> Report:
             lambda stage, *done: progress(f"{fold}: {stage}", *done),
         )
 
-    if rival and _predicts_rul(bundle):
+    if rival and isinstance(loaded, RulPolicy):
         predictor = Predictor(rival, settings.confidence)
         comparison = compare(predictor, loaded.default_rule.threshold, runs, train_without)
     failures = sum(run.failed for run in runs)

@@ -85,7 +85,7 @@ def by_name(channels: Sequence[str], readings: bytes) -> dict[str, float | None]
 
 
 def in_our_names(
-    number: int | None, time: str | None, values: Mapping[str, float | None]
+    number: int | None, time: str | float | None, values: Mapping[str, float | None]
 ) -> dict[str, Any]:
     """The JSON of a cycle that needs no column map."""
     return {"cycle": number, "time": time, "values": values}

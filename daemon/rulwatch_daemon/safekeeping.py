@@ -21,7 +21,7 @@ MARK_INTERVAL = 1.0  # seconds between two copies of the mark for the broker, at
 
 log = structlog.get_logger()
 # Opens a transaction of the monitor at this Unix time.
-Transaction = Callable[[float], AbstractContextManager[None]]
+Transaction = Callable[[float], AbstractContextManager[object]]
 
 
 class Safekeeping:

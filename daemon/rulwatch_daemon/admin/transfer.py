@@ -142,9 +142,10 @@ def _check_import(monitor: Monitor, table: Table, fleet: str) -> None:
 
 def _as_messages(table: Table) -> list[dict[str, object]]:
     readings = np.where(np.isnan(table.readings), None, table.readings).tolist()  # type: ignore[call-overload]
+    times = [None] * len(table) if table.times is None else table.times.tolist()
     return [
-        in_our_names(cycle, None, dict(zip(table.channels.names, row, strict=True)))
-        for cycle, row in zip(table.cycles.tolist(), readings, strict=True)
+        in_our_names(cycle, when, dict(zip(table.channels.names, row, strict=True)))
+        for cycle, when, row in zip(table.cycles.tolist(), times, readings, strict=True)
     ]
 
 

@@ -11,6 +11,7 @@ from rulwatch_daemon.store.engines import Engines
 from rulwatch_daemon.store.journal import Journal
 from rulwatch_daemon.store.quarantine import Quarantine
 from rulwatch_daemon.store.steps import Steps
+from rulwatch_daemon.store.unpredicted import Unpredicted
 
 
 class Context:
@@ -21,6 +22,9 @@ class Context:
         self.steps = Steps(store, policy.sampling, policy.channels)
         self.journal = Journal(store)
         self.alerts = Alerts(self.journal, policy)
-        self.forecaster = judge_for(policy, self.archive, self.journal, self.alerts)
+        self.unpredicted = Unpredicted(store)
+        self.forecaster, self.jobs = judge_for(
+            policy, self.archive, self.journal, self.alerts, self.unpredicted
+        )
         self.engines = Engines(store, self.forecaster.catch_up)
         self.scorekeeper = Scorekeeper(store, self.journal, self.engines, self.alerts, policy.label)

@@ -27,8 +27,8 @@ class Recorder:
     def catch_up(self, engine: Engine) -> None:
         """Nothing is ever put off."""
 
-    def predict_waiting(self) -> None:
-        """Nothing is ever put off."""
+    def predict_late(self, engine: Engine) -> None:
+        """Nothing is ever set aside."""
 
     def _stand_down(self, engine: Engine) -> None:
         """Withdraw what a bundle last predicted. Its alerts stay open, and say so once."""

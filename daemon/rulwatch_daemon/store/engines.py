@@ -18,9 +18,9 @@ REPLAYED = f"fleet GLOB '{REPLAY_PREFIX}*'"
 
 _RECORD = (
     *("alerts", "quarantine", "steps", "cycles", "predictions", "events", "ended_lives"),
-    *("scores", "trials"),
+    *("scores", "trials", "late_cycles", "jobs"),
 )
-_COLUMNS = [column.name for column in fields(Engine) if column.name not in ("alerts", "state")]
+_COLUMNS = [column.name for column in fields(Engine)][:-3]
 _CHANGING = _COLUMNS[_COLUMNS.index("status") :]
 _PLAIN = attrgetter(*_CHANGING[:-1])  # the last, `sound_for`, is kept as JSON
 
