@@ -51,6 +51,8 @@ class Destination(BaseModel):
         else:
             assert self.url_file
             try:
+                if self.url_file.is_fifo():  # opening it would wait for a writer, perhaps for ever
+                    raise SettingsError(f"cannot read {self.url_file}: it is a pipe, not a file")
                 with self.url_file.open(encoding="utf-8-sig") as file:
                     url = file.read(MAX_URL + 1)
             except (OSError, ValueError) as error:
@@ -62,6 +64,13 @@ class Destination(BaseModel):
                 "such as mailtos://... or jsons://..."
             )
         return SecretStr(url.strip())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_key_is_a_url(cls, table: object) -> object:
+        if isinstance(table, dict) and any("://" in key for key in table):  # errors show a key
+            raise ValueError('write the URL as a value: url = "..."')
+        return table
 
     @field_validator("url_file", mode="before")
     @classmethod

@@ -8,8 +8,10 @@ from contextlib import closing
 import pytest
 from pydantic import SecretStr
 
-from rulwatch_daemon.outputs.notify import attempt
+from rulwatch_daemon.errors import SettingsError
+from rulwatch_daemon.outputs.notify import attempt, notifier
 from rulwatch_daemon.outputs.notify.notification import Notification
+from rulwatch_daemon.settings import Settings, load_settings
 from tests.broker import DEADLINE, wait_until
 from tests.daemon.bench import life
 from tests.daemon.inboxes import SECRET, MailServer, WebServer, free_port
@@ -29,17 +31,31 @@ def web():
         yield server
 
 
-def test_a_redirect_is_no_delivery_and_nothing_is_sent_after_a_failure(web):
-    web.status = 302
+@pytest.mark.parametrize(("status", "tries"), [(302, 1), (429, 1), (422, 2)])
+def test_a_redirect_is_no_delivery_and_only_a_refusal_lets_the_next_be_tried(web, status, tries):
+    web.status = status
     tried = attempt.Attempt(SecretStr(web.url), [TEST, TEST])
-    assert (tried.wait(), tried.delivered, len(web.posts)) == ("it answered HTTP 302", 0, 1)
+    tried.wait()
+    assert (tried.answers, len(web.posts)) == ([f"it answered HTTP {status}"] * tries, tries)
 
 
 def test_a_server_that_never_finishes_is_given_up(web, monkeypatch):
     monkeypatch.setattr(attempt, "TIMEOUT", 1)
     web.answering.clear()
     tried = attempt.Attempt(SecretStr(web.url), [TEST])
-    assert (tried.wait(), tried.delivered) == ("it did not finish answering in 1 seconds", 0)
+    assert tried.wait() == "it did not finish answering in 1 seconds"
+
+
+@pytest.mark.parametrize("code", ["import signal; signal.pause()", "raise SystemExit(1)"])
+def test_a_check_that_hangs_or_dies_stops_no_start_and_a_reload_checks_only_new_urls(
+    bench, logs, monkeypatch, code
+):
+    monkeypatch.setattr(attempt, "_COMMAND", [sys.executable, "-c", code])
+    monkeypatch.setattr(notifier, "CHECK_TIME", 0.3)
+    tables = [{"url": "json://a.invalid"}, {"url": "json://b.invalid"}]
+    notifier.Notifier(bench.store, Settings(notify=tables[:1])).configure(Settings(notify=tables))
+    unchecked = [one["destination"] for one in logs if one["event"] == "a URL is used unchecked"]
+    assert unchecked == ["notify.0", "notify.1"]
 
 
 def test_doctor_sends_a_test_only_if_asked_and_explains_failures_without_the_url(
@@ -67,6 +83,15 @@ def test_doctor_sends_a_test_only_if_asked_and_explains_failures_without_the_url
     assert lines[2] == "FAILED  notify.2: the connection was refused"
     assert lines[3].startswith("FAILED  notify.3: Apprise does not accept its URL")
     assert [(post["event"], post["alert"]) for post in web.posts] == [("test", None)]
+
+
+@pytest.mark.parametrize("line", ['"{}" = true', 'url_file = "{}"', 'url = ["{}"]', "url = {}"])
+def test_a_url_in_the_wrong_place_is_not_quoted_in_the_error(line, tmp_path):
+    config = tmp_path / "rulwatch.toml"
+    config.write_text("[[notify]]\n" + line.format(f"json://{SECRET}@a.invalid"))
+    with pytest.raises(SettingsError) as error:
+        load_settings(config)
+    assert SECRET not in str(error.value)
 
 
 def test_the_daemon_and_the_command_never_import_apprise():

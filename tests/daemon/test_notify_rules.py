@@ -1,10 +1,10 @@
 """What is sent, to whom and when. The clock and the sending process are stand-ins here."""
 
 import json
+import os
 import random
-from contextlib import contextmanager
 from datetime import UTC, datetime
-from types import SimpleNamespace
+from typing import get_args
 
 import pytest
 
@@ -12,91 +12,18 @@ from rulwatch_daemon import health
 from rulwatch_daemon.admin.preview import preview
 from rulwatch_daemon.admin.transfer import import_table
 from rulwatch_daemon.core.policy import Policy
-from rulwatch_daemon.errors import SettingsError, StoreError
-from rulwatch_daemon.messages import Due
-from rulwatch_daemon.outputs.notify import backlog, notifier, sender
+from rulwatch_daemon.errors import SettingsError
+from rulwatch_daemon.messages import AlertKind, Due
+from rulwatch_daemon.outputs.notify import sender
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store.outbox import count_unsent
 from tests.daemon.bench import as_table, life
-
-MAIL, CHAT, HOOK = "mailto://a.invalid", "mmost://b.invalid/x", "json://c.invalid"
-HOUR = 3600
-
-
-class Site:
-    """A bench with a notifier. `refuses(url, notification)` says which deliveries fail."""
-
-    def __init__(self, bench, monkeypatch) -> None:
-        self.bench, self.sent, self.tries, self.problems = bench, [], 0, []
-        self.refuses = lambda url, notification: False
-        clock = SimpleNamespace(time=lambda: bench.now, monotonic=lambda: bench.now - 1.8e9)
-        for module in (backlog, notifier, sender):
-            monkeypatch.setattr(module, "time", clock)
-        for module in (notifier, sender):
-            monkeypatch.setattr(module, "Attempt", self._attempt)
-        monkeypatch.setattr(health, "_problems", {})
-
-    def _attempt(self, url, notifications):
-        url, delivered, failure = url.get_secret_value(), 0, None
-        self.tries += bool(notifications)
-        for one in notifications:
-            if self.refuses(url, one):
-                failure = "it answered HTTP 500"
-                break
-            self.sent.append((url, one))
-            delivered += 1
-        return SimpleNamespace(
-            delivered=delivered, failure=failure, is_over=True, wait=lambda: None, cancel=list
-        )
-
-    def settings(self, *tables, **others) -> Settings:
-        tables = [{"url": one} if isinstance(one, str) else one for one in tables]
-        return Settings(notify=tables, **others)
-
-    def start(self, *tables, **others) -> None:
-        """As after a kill: the last notifier is dropped without a word."""
-        self.notifier = notifier.Notifier(self.bench.store, self.settings(*tables, **others))
-        self.run(1)
-
-    def reload(self, *tables) -> None:
-        self.notifier.configure(self.settings(*tables))
-
-    def run(self, seconds: float = 10, step: float = 1) -> None:
-        for _ in range(int(seconds / step)):
-            self.bench.now += step
-            self.notifier.turn(lambda: [*self.problems, *health.problems()])
-
-    @contextmanager
-    def alerts(self):
-        with self.bench.monitor.transaction(self.bench.now, 0):
-            yield self.bench.monitor._context.alerts
-
-    def engine(self, name: str):
-        engines, names = self.bench.monitor.engines, name.split("/")
-        return engines.find(*names) or engines.create(*names, self.bench.now, 0)
-
-    def raise_(self, *names, kind="low_rul", severity="warning", **fields) -> None:
-        with self.alerts() as alerts:
-            for name in names:
-                alerts.raise_(self.engine(name), kind, severity, "because", **fields)
-
-    def clear(self, name: str) -> None:
-        with self.alerts() as alerts:
-            alerts.clear_all(self.engine(name), "it is over")
-
-    def to(self, url: str) -> list:
-        return [one for where, one in self.sent if where == url]
-
-    def engines(self, url: str) -> list[str]:
-        return [json.loads(one.alert)["engine"] for one in self.to(url)]
-
-    def unsent(self) -> int:
-        return self.bench.store.value("SELECT count(*) FROM outbox WHERE output != 'mqtt'")
+from tests.daemon.notifying import CHAT, HOOK, HOUR, MAIL, Site
 
 
 @pytest.fixture
-def site(bench, monkeypatch) -> Site:
-    return Site(bench, monkeypatch)
+def site(bench, monkeypatch, request) -> Site:
+    return Site(bench, monkeypatch, status=getattr(request, "param", 500))
 
 
 def test_it_says_which_engine_how_long_it_has_why_and_where_to_look(site, bench):
@@ -118,16 +45,36 @@ def test_it_gives_the_dates_that_are_known_and_invents_no_time_left(site):
     due = Due(earliest=datetime(2031, 3, 4, 5, 6, tzinfo=UTC))
     site.raise_("north/1", rul=20.9, lower=1.9, cycle=7, due=due)
     site.raise_("north/2", kind="anomaly")
-    site.raise_("north/3", kind="scorecard")
     site.run()
-    dated, anomaly, scorecard = site.to(MAIL)
+    dated, anomaly = site.to(MAIL)
     assert dated.lines[:2] == [
         "Time left at cycle 7: about 20 cycles, and perhaps only 1 cycle",
         "Due at its recent pace: earliest 2031-03-04 05:06 UTC",
     ]
     assert "unknown" in anomaly.lines[0]
-    assert "north/3" in scorecard.title
     assert (anomaly.link, anomaly.lines[-1]) == (None, "For more: rulwatch history north/2")
+
+
+@pytest.mark.parametrize("kind", get_args(AlertKind))
+def test_each_kind_has_its_words_and_only_low_rul_vouches_for_the_time_left(site, bench, kind):
+    site.start(MAIL)
+    bench.send(life()[:20])
+    site.raise_("north/17", kind=kind)
+    site.run()
+    (mail,) = site.to(MAIL)
+    assert mail.title != f"Warning: north/17 {kind}"
+    assert mail.lines[0].startswith("Why" if kind == "scorecard" else "Time left at cycle 20")
+    assert mail.lines[0].endswith("cycles") == (kind == "low_rul")
+
+
+def test_once_the_bundle_is_unloaded_the_figures_of_an_open_alert_are_called_old(site, bench):
+    bench.send(life()[:-5])
+    bench.reload(bundle="none")
+    site.start(MAIL)
+    site.run()
+    (mail,) = site.to(MAIL)
+    assert mail.title == "Critical: north/17 is nearing the end of its life"
+    assert "may be far worse" in mail.lines[0]
 
 
 def test_the_last_figure_of_a_silent_engine_is_called_old(site, bench):
@@ -272,6 +219,46 @@ def test_an_alert_that_is_always_refused_does_not_block_the_others(site):
     assert site.unsent() == 1
 
 
+@pytest.mark.parametrize("site", [404, 500], indirect=True)
+def test_hundreds_of_refused_alerts_hold_up_no_other(site, monkeypatch):
+    monkeypatch.setattr(sender, "AT_A_TIME", 20)
+    site.refuses = lambda _, one: "north/unknown" in one.title
+    site.start(HOOK)
+    site.raise_(*(f"north/unknown-{n}" for n in range(200)), "north/1")
+    site.run(20)
+    assert site.engines(HOOK) == ["1"]
+    site.run(HOUR, step=20)
+    assert site.tries < 30
+    assert site.unsent() == 200
+
+
+@pytest.mark.parametrize("site", [409], indirect=True)
+def test_a_revision_that_is_always_refused_gives_way_to_the_escalation(site, logs):
+    site.refuses = lambda _, one: one.title.startswith("Warning")
+    site.start(HOOK)
+    site.raise_("north/1")
+    site.run(HOUR, step=20)
+    assert (site.unsent(), logs[-1]["alert"]) == (1, "north/1/1/low_rul/0")
+    site.raise_("north/1", severity="critical")
+    site.run(65)
+    assert [json.loads(one.alert)["revision"] for one in site.to(HOOK)] == [2]
+    assert (site.unsent(), health.problems()) == (0, ())
+    assert sum("given up" in event["event"] for event in logs) == 1
+
+
+@pytest.mark.parametrize("site", [404], indirect=True)
+def test_a_webhook_that_refuses_everything_for_a_while_misses_no_revision(site):
+    site.refuses = lambda *_: True
+    site.start(HOOK)
+    for _ in range(2):
+        site.raise_("north/1")
+        site.clear("north/1")
+    site.run(2 * HOUR, step=60)
+    site.refuses = lambda *_: False
+    site.run(700, step=10)
+    assert [json.loads(one.alert)["revision"] for one in site.to(HOOK)] == [1, 2, 3, 4]
+
+
 def test_people_hear_of_a_long_outage_and_of_its_end_even_after_a_restart(site):
     site.start(MAIL, HOOK, {"url": CHAT, "health": False})
     site.problems = ["the broker is not connected"]
@@ -289,20 +276,6 @@ def test_people_hear_of_a_long_outage_and_of_its_end_even_after_a_restart(site):
     site.start(MAIL, HOOK)
     site.run(200, step=10)
     assert [one.title for _, one in site.sent[2:]] == ["rulwatch main is healthy again"]
-
-
-def test_sending_goes_on_while_the_store_cannot_be_written_and_repeats_nothing(site, bench):
-    site.start(MAIL)
-    site.raise_("north/1")
-    site.problems = ["the store cannot be written"]
-    bench.store.execute("PRAGMA query_only = ON")
-    with pytest.raises(StoreError), bench.store.transaction():
-        pass
-    site.run(700, step=5)
-    bench.store.execute("PRAGMA query_only = OFF")
-    site.run()
-    assert [one.event for one in site.to(MAIL)] == ["alert", "health"]
-    assert site.unsent() == 0
 
 
 @pytest.mark.parametrize("apply", [Site.reload, Site.start])
@@ -352,6 +325,9 @@ def test_a_bad_reload_changes_nothing_and_a_new_secret_in_a_file_repeats_nothing
     site.start({"url_file": file})
     with pytest.raises(SettingsError, match=r"notify\.1: cannot read"):
         site.reload(CHAT, {"url_file": tmp_path / "nowhere"})
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(SettingsError, match="it is a pipe"):
+        site.reload({"url_file": tmp_path / "pipe"})
     site.raise_("north/1")
     site.run()
     file.write_text(MAIL + "/new")

@@ -1,8 +1,8 @@
 """What the store keeps for notifications: an outbox for each destination, and a few facts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rulwatch_daemon.messages import Alert, Prediction
 from rulwatch_daemon.store.database import Store
@@ -14,14 +14,23 @@ _POST = "INSERT INTO outbox (output, kind, fleet, engine, alert_kind, message, l
 # The latest revision of each alert that is open, and that nobody has acknowledged.
 _RAISED = "FROM alerts JOIN engines ON engines.id = engine WHERE state = 'raised'"
 
+Subject = tuple[str, str, str]  # what an alert is about: its fleet, engine and kind
+
+
+class Row(NamedTuple):
+    """Names a row of the outbox. An id alone will not do: a replaced store gives it out again."""
+
+    id: int
+    message: str
+
 
 @dataclass(frozen=True)
 class DestinationOutbox(Outbox):
     """The alerts that one destination has yet to get. One that is not `latest` is a reminder."""
 
-    def alert(self, id_: int) -> Alert:
-        message = self._store.value("SELECT message FROM outbox WHERE id = ?", id_)
-        return Alert.model_validate_json(message)
+    def remove_rows(self, rows: Iterable[Row]) -> None:
+        delete = "DELETE FROM outbox WHERE id = ? AND message = ? AND output = ?"
+        self._store.executemany(delete, ((*row, self.output) for row in rows))
 
     def post_reminder(self, alert: Alert) -> None:
         row = (self.output, alert.fleet, alert.engine, alert.kind, alert.model_dump_json())
@@ -56,11 +65,7 @@ def replace_destinations(store: Store, gone: Collection[str], new: Collection[st
             " GROUP BY message ORDER BY min(id)",
             (output, *gone),
         )
-        store.execute(
-            f"{_POST} SELECT ?1, 'alert', fleet, name, kind, message, 1 {_RAISED}"
-            " AND message NOT IN (SELECT message FROM outbox WHERE output = ?1)",
-            (output,),
-        )
+    post_unacknowledged(store, new)
     for output in gone:
         Outbox(store, output).subscribe([])
         store.execute("DELETE FROM outbox WHERE output = ?", (output,))
@@ -68,14 +73,33 @@ def replace_destinations(store: Store, gone: Collection[str], new: Collection[st
     return unsent
 
 
+def post_unacknowledged(store: Store, outputs: Iterable[str]) -> None:
+    """Give these destinations each alert that nobody has acknowledged, unless it waits already."""
+    store.executemany(
+        f"{_POST} SELECT ?1, 'alert', fleet, name, kind, message, 1 {_RAISED}"
+        " AND message NOT IN (SELECT message FROM outbox WHERE output = ?1)",
+        zip(outputs),
+    )
+
+
 def unacknowledged_critical(store: Store) -> list[Alert]:
     rows = store.execute(f"SELECT message {_RAISED} AND severity = 'critical'")
     return [Alert.model_validate_json(message) for (message,) in rows]
 
 
-def is_unacknowledged(store: Store, fleet: str, engine: str, kind: str) -> bool:
-    query = f"SELECT 1 {_RAISED} AND fleet = ? AND name = ? AND kind = ?"
-    return bool(store.value(query, fleet, engine, kind))
+def latest_alert(store: Store, *subject: str | None) -> Alert | None:
+    """The latest revision for this fleet, engine and kind."""
+    query = (
+        "SELECT message FROM alerts JOIN engines ON engines.id = engine"
+        " WHERE fleet = ? AND name = ? AND kind = ?"
+    )
+    message = store.value(query, *subject)
+    return Alert.model_validate_json(message) if message else None
+
+
+def is_settled(store: Store, subject: Subject) -> bool:
+    """Whether its alert has been acknowledged, cleared or withdrawn."""
+    return not store.value(f"SELECT 1 {_RAISED} AND fleet = ? AND name = ? AND kind = ?", *subject)
 
 
 def newest_prediction(store: Store, alert: Alert) -> Prediction | None:

@@ -23,11 +23,10 @@ _COMMAND = [sys.executable, "-P", "-m", "rulwatch_daemon.outputs.notify.worker"]
 
 
 class Attempt:
-    """Sends in order, up to the first failure. With nothing to send, it only checks the URL."""
+    """Sends in order, until the destination seems down. With nothing to send, it checks the URL."""
 
     def __init__(self, url: SecretStr, notifications: Sequence[Notification]) -> None:
-        self.delivered = 0  # so far
-        self.failure: str | None = None
+        self.answers: list[str] = []  # one for each notification so far; see answers.py
         # Through a pipe, since other users can read a process's arguments.
         request = {
             "url": url.get_secret_value(),
@@ -48,7 +47,7 @@ class Attempt:
                 process_group=0,  # keeps Ctrl-C away
             )
         except OSError as error:
-            self.failure = f"no process could be started to send it ({error.strerror})"
+            self.answers.append(f"no process could be started to send it ({error.strerror})")
         else:
             self._thread.start()
 
@@ -56,11 +55,11 @@ class Attempt:
     def is_over(self) -> bool:
         return not self._thread.is_alive()
 
-    def wait(self) -> str | None:
-        """Wait for the end, and return the failure, if there was one."""
+    def wait(self, seconds: float | None = None) -> str | None:
+        """Wait for the end, or for so many seconds. Return the first failure, if there was one."""
         if not self.is_over:
-            self._thread.join()
-        return self.failure
+            self._thread.join(seconds)
+        return next(filter(None, self.answers), None)
 
     def cancel(self) -> None:
         if self._process:
@@ -74,11 +73,8 @@ class Attempt:
             process.stdin.write(request)
         with process.stdout:
             for line in process.stdout:
-                if line.strip():
-                    self.failure = line.strip()
-                else:
-                    self.delivered += 1
+                self.answers.append(line.strip())
         if (status := process.wait()) == -signal.SIGALRM:
-            self.failure = self.failure or f"it did not finish answering in {TIMEOUT} seconds"
+            self.answers.append(f"it did not finish answering in {TIMEOUT} seconds")
         elif status:
-            self.failure = self.failure or f"the process that sends it ended with status {status}"
+            self.answers.append(f"the process that sends it ended with status {status}")

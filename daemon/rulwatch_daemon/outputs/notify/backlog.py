@@ -1,34 +1,46 @@
-"""The alerts that wait for one destination: a summary in memory of its outbox on disk."""
+"""The alerts that wait for one destination: a copy in memory of its outbox on disk.
+
+With that copy, sending goes on while the store is full, unreadable or being replaced.
+"""
 
 import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import structlog
+from pydantic import ValidationError
+
 from rulwatch_daemon.destination import Destination
 from rulwatch_daemon.messages import Alert
 from rulwatch_daemon.outputs.notify.wording import standing
 from rulwatch_daemon.store import Store
-from rulwatch_daemon.store.notifications import DestinationOutbox, is_unacknowledged
-from rulwatch_daemon.store.outbox import last_event_id
+from rulwatch_daemon.store.notifications import DestinationOutbox, Row, Subject, latest_alert
+from rulwatch_daemon.store.outbox import Event, last_event_id
 
 AT_A_TIME = 2000  # read in one turn, so that monitoring never waits long
 MAX_WAITING = 50_000  # the rest stays on disk until there is room
+MAX_REFUSALS = 3  # of one revision; then a later one may overtake it
 
 _STANDINGS = ("critical", "warning", "acknowledged", "cleared")
+
+log = structlog.get_logger()
 
 
 @dataclass(slots=True)
 class Waiting:
-    id: int  # in the outbox
-    subject: tuple[str, str, str]  # fleet, engine and kind
+    """One revision of an alert. Parsed, a flood of them would take several times the memory."""
+
+    row: Row
+    message: str
+    subject: Subject
     episode: str  # the alert's id
     standing: str
     lower: float
     issued: float
     reminder: bool
     since: float  # on the monotonic clock
-    tried: bool = False
+    refusals: int = 0
 
     @property
     def urgency(self) -> tuple[int, float]:
@@ -39,63 +51,93 @@ class Waiting:
 class Backlog:
     def __init__(self, store: Store, outbox: DestinationOutbox, destination: Destination) -> None:
         self._store, self._outbox, self._destination = store, outbox, destination
-        self.waiting: dict[int, Waiting] = {}  # the oldest first
-        self.finished: list[int] = []  # delivered or unwanted, and still in the outbox
+        self.waiting: dict[Row, Waiting] = {}  # the oldest first
+        self.finished: set[Row] = set()  # delivered or unwanted, and still in the outbox
         self.last_arrival = -math.inf
-        self.is_reading = True  # whether the next `read` may find older alerts still
+        self.is_reading = True  # whether the outbox has more for the next `read`
         self._last_read = 0
-        self._last_failure: dict[tuple[str, str, str], float] = {}  # by subject
+        self._last_failure: dict[Subject, float] = {}
 
     @property
     def oldest(self) -> Waiting | None:
         return next(iter(self.waiting.values()), None)
 
+    @property
+    def has_untried(self) -> bool:
+        return any(one.subject not in self._last_failure for one in self.waiting.values())
+
     def read(self) -> None:
         """Take in new alerts from the outbox."""
+        self.is_reading = False
         if len(self.waiting) >= MAX_WAITING:
-            self.is_reading = False
             return
         now = time.monotonic()
         events = self._outbox.read(alerts=True, after=self._last_read, limit=AT_A_TIME)
         for id_, event in events:
-            # An empty message only takes a retained alert off the broker.
-            alert = Alert.model_validate_json(event.message) if event.message else None
-            if alert and self._destination.wants(alert):
-                self.waiting[id_] = _summary(id_, alert, not event.latest, now)
+            if (row := Row(id_, event.message)) in self.waiting or row in self.finished:
+                continue
+            if (alert := self._alert_in(event)) and self._destination.wants(alert):
+                self.waiting[row] = _waiting(row, alert, not event.latest, now)
                 self.last_arrival = now
             else:
-                self.finished.append(id_)
+                self.finished.add(row)
         self.is_reading = len(events) == AT_A_TIME
         self._last_read = events[-1][0] if self.is_reading else last_event_id(self._store)
 
-    def in_order(self) -> list[Waiting]:
-        """What to send next. An alert that is always refused must not keep the others waiting.
+    def reread(self) -> None:
+        """Start again at the outbox's first row. Rows that are known here are passed over."""
+        self._last_read = 0
 
-        So a subject that failed goes last. The revisions of one alert still keep their order.
+    def next_up(self, limit: int) -> list[tuple[Waiting, list[Waiting]]]:
+        """What to send one by one, each with the revisions that it would overtake.
+
+        A subject that failed goes last, so that it keeps no other waiting. Within a subject, a
+        revision waits until the one before is delivered, or has been refused again and again.
         """
         failures = self._last_failure
-        return sorted(self.waiting.values(), key=lambda one: failures.get(one.subject, -math.inf))
-
-    def without_needless(self, some: list[Waiting]) -> list[Waiting]:
-        """Drop the reminders of alerts that were acknowledged or cleared while they waited."""
-        self.finish(
-            one for one in some if one.reminder and not is_unacknowledged(self._store, *one.subject)
-        )
-        return [one for one in some if one.id in self.waiting]
+        chosen: list[tuple[Waiting, list[Waiting]]] = []
+        earlier: dict[Subject, list[Waiting]] = {}
+        for one in sorted(self.waiting.values(), key=lambda x: failures.get(x.subject, -math.inf)):
+            before = earlier.get(one.subject, [])
+            if not before or before[-1].refusals >= MAX_REFUSALS:
+                chosen.append((one, before))
+                earlier[one.subject] = [*before, one]
+            if len(chosen) == limit:
+                break
+        return chosen
 
     def finish(self, some: Iterable[Waiting]) -> None:
         for one in some:
-            del self.waiting[one.id]
-            self.finished.append(one.id)
+            del self.waiting[one.row]
+            self.finished.add(one.row)
             self._last_failure.pop(one.subject, None)
 
-    def failed(self, some: Iterable[Waiting]) -> None:
+    def failed(self, some: Iterable[Waiting], *, refused: bool) -> None:
         now = time.monotonic()
-        self._last_failure |= {one.subject: now for one in some}
+        for one in some:
+            self._last_failure[one.subject] = now
+            one.refusals += refused
+
+    def _alert_in(self, event: Event) -> Alert | None:
+        if not event.message:  # it only takes a retained alert off the broker
+            return None
+        try:
+            return Alert.model_validate_json(event.message)
+        except ValidationError:
+            log.error("an unsent alert is damaged, so its latest revision is sent instead")
+            return latest_alert(self._store, event.fleet, event.engine, event.alert_kind)
 
 
-def _summary(id_: int, alert: Alert, reminder: bool, now: float) -> Waiting:
-    subject = (alert.fleet, alert.engine, alert.kind)
-    lower = math.inf if alert.lower is None else alert.lower
-    issued = alert.issued.timestamp()
-    return Waiting(id_, subject, alert.id, standing(alert), lower, issued, reminder, now)
+def _waiting(row: Row, alert: Alert, reminder: bool, now: float) -> Waiting:
+    message = alert.model_dump_json()
+    return Waiting(
+        row,
+        row.message if message == row.message else message,  # as a rule, one copy serves both
+        (alert.fleet, alert.engine, alert.kind),
+        alert.id,
+        standing(alert),
+        math.inf if alert.lower is None else alert.lower,
+        alert.issued.timestamp(),
+        reminder,
+        now,
+    )

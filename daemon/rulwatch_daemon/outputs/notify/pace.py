@@ -22,7 +22,7 @@ class Pace:
         return min(BURST, self._allowance + (now - self._counted) / LONGEST_WAIT)
 
     def may_try(self, now: float, *, has_news: bool) -> bool:
-        """A new alert does not sit out the long pause that another has earned."""
+        """After many failures the pause is long. An alert that came since cuts it short."""
         return now - self._failed >= min(self._pause, LONGEST_WAIT if has_news else LAST_RETRY)
 
     def delivered(self, now: float) -> None:

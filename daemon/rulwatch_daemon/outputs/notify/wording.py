@@ -17,6 +17,7 @@ _HEADLINES = {
     "anomaly": "is behaving unusually",
     "silent": "has stopped reporting",
     "scorecard": "has had predictions that did not hold",
+    "damaged": "has lost part of its stored record",
 }
 
 
@@ -28,7 +29,8 @@ class Wording:
     def alert(self, alert: Alert, newest: Prediction | None, *, reminder: bool) -> Notification:
         """`newest` is the engine's prediction now, which may be later than the alert's figures."""
         is_open = alert.state != "cleared"
-        lines = _time_left(alert, newest) if is_open else []
+        # A `scorecard` alert is about a life that has ended.
+        lines = _time_left(alert, newest) if is_open and alert.kind != "scorecard" else []
         lines.append(f"Why: {alert.detail}")
         if is_open and alert.evidence:
             moves = ", ".join(f"{one.sensor} {one.drift:+.1f}" for one in alert.evidence)
@@ -114,7 +116,7 @@ def _title(alert: Alert, newest: Prediction | None) -> str:
     if alert.state != "raised":
         return f"{opening}, {alert.kind}"
     figures = _figures(alert, newest)
-    if alert.kind == "low_rul" and figures and not _is_outdated(figures):
+    if alert.kind == "low_rul" and figures and _is_current(newest):
         return f"{opening} may have only {_cycles(figures.lower or 0)} left"
     return f"{opening} {_HEADLINES.get(alert.kind, alert.kind)}"
 
@@ -123,8 +125,8 @@ def _digest_line(alert: Alert, newest: Prediction | None) -> str:
     figures = _figures(alert, newest)
     line = _title(alert, newest)
     if alert.kind != "low_rul" or alert.state != "raised":
-        line += f" ({alert.detail[:200]})"
-    elif figures and figures.due and figures.due.earliest and not _is_outdated(figures):
+        line += f" ({alert.detail[:200]}{'…' * (len(alert.detail) > 200)})"
+    elif figures and figures.due and figures.due.earliest and _is_current(newest):
         line += f", until {_date(figures.due.earliest)}"
     return line
 
@@ -135,11 +137,12 @@ def _figures(alert: Alert, newest: Prediction | None) -> Alert | Prediction | No
     The alert's own figures stand where a later prediction is less urgent, since it is still open.
     """
     known = [one for one in (newest, alert) if one and None not in (one.rul, one.lower)]
-    return min(known, key=lambda one: (not _is_outdated(one), one.lower), default=None)
+    return min(known, key=lambda one: one.lower or 0, default=None)
 
 
-def _is_outdated(figures: Alert | Prediction) -> bool:
-    return isinstance(figures, Prediction) and figures.outdated
+def _is_current(newest: Prediction | None) -> bool:
+    """Without a prediction, as after the bundle was unloaded, an alert's own figures grow old."""
+    return bool(newest and not newest.outdated)
 
 
 def _time_left(alert: Alert, newest: Prediction | None) -> list[str]:
@@ -149,8 +152,10 @@ def _time_left(alert: Alert, newest: Prediction | None) -> list[str]:
         f"Time left at cycle {figures.cycle}: about {_cycles(figures.rul or 0)}, "
         f"and perhaps only {_cycles(figures.lower or 0)}"
     )
-    if _is_outdated(figures) or alert.kind == "silent":
+    if not _is_current(newest) or alert.kind == "silent":
         return [f"{line}. That figure is old, and the engine may be far worse by now"]
+    if alert.kind in ("data_quality", "anomaly", "damaged"):
+        return [f"{line}. This alert puts that figure in doubt"]
     return [line, *_due(figures.due or alert.due)]
 
 

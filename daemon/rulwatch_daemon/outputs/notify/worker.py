@@ -1,12 +1,11 @@
 """The process that calls Apprise. It reads a URL and notifications, and answers a line for each.
 
-A line is empty for a delivery. Otherwise it says why there was none, and is the last. No text of
-Apprise's, a library's or a server's ever leaves this process, since any may quote the URL.
+`answers.py` says what a line holds. Nothing else ever leaves this process, since it may quote the
+URL.
 """
 
 import json
 import logging
-import re
 import signal
 import sys
 from typing import Any
@@ -15,26 +14,11 @@ import apprise
 from apprise import NotifyFormat
 from apprise.plugins.base import NotifyBase
 
+from rulwatch_daemon.outputs.notify.answers import UNKNOWN_URL, may_go_on, reason_in
 from rulwatch_daemon.outputs.notify.notification import Notification, fit, one_line, without_markup
 
 # Apprise waits 4 seconds. A webhook that needs 5 would get each alert again and again.
 SOCKET_TIMEOUT = 20.0
-
-UNKNOWN_URL = (
-    "Apprise does not accept its URL; check the form at https://appriseit.com/services/, and write "
-    "jsons:// for a webhook's https://"
-)
-# What to look for in Apprise's log, and what to say instead.
-_REASONS = {
-    r"error=([1-5]\d\d)\.": r"it answered HTTP \1",
-    r"\(([45]\d\d), b['\"]": r"the mail server answered \1",
-    r"CERTIFICATE_VERIFY_FAILED": "its certificate is not trusted",
-    r"\[SSL|STARTTLS": "TLS could not be set up",
-    r"Connection refused": "the connection was refused",
-    r"Errno -[235]\]|nodename nor": "its host name was not found",
-    r"is unreachable|No route to host": "its host cannot be reached",
-    r"timed out": "it did not answer in time",
-}
 
 
 class Log(logging.Handler):
@@ -47,12 +31,6 @@ class Log(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if "Payload" not in (line := record.getMessage()):  # an alert's text could mislead us
             self.lines.append(line)
-
-    def reason(self) -> str:
-        for pattern, words in _REASONS.items():
-            if found := re.search(pattern, "\n".join(self.lines)):
-                return found.expand(words)
-        return "it did not accept the notification"
 
 
 def load(url: str) -> NotifyBase | None:
@@ -102,8 +80,9 @@ def main() -> None:
         log.lines.clear()
         signal.alarm(request["timeout"])
         delivered = send(service, Notification(**fields))
-        print("" if delivered else log.reason(), file=answers, flush=True)
-        if not delivered:
+        answer = "" if delivered else reason_in("\n".join(log.lines))
+        print(answer, file=answers, flush=True)
+        if not may_go_on(answer):
             return
 
 
