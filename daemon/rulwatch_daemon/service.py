@@ -121,7 +121,7 @@ class Service:
         """Do one short step of whatever is due."""
         try:
             self._keep_time()
-            # People are told of a failed store too, as far as it can still be read.
+            # People are told of a failed store too.
             with suppress(*UNREADABLE if self._failure else ()):
                 self._notifier.turn(health.problems)
             if self._failure:
@@ -144,8 +144,9 @@ class Service:
             settings = old.model_copy(update={key: getattr(new, key) for key in RELOADABLE})
             policy = Policy.load(settings)
             policy.check_step(self._store)
-            self._notifier.configure(settings)
-            self._receiver = Receiver(self._store, policy)
+            receiver = Receiver(self._store, policy)
+            self._notifier.configure(settings)  # last, since it cannot be undone
+            self._receiver = receiver
         except Exception as error:  # whatever is wrong with the new one, the old one works
             log.error("reload failed, so the old settings stay", reason=str(error))
         else:
@@ -335,8 +336,7 @@ class Service:
         self._safekeeping.refresh()
         # The batch is kept, since QoS 0 messages will not come again. The others come as repeats.
         self._commit(housekeeping=True)
-        self._notifier.stop()  # a repaired or replaced store may have other outboxes
-        self._notifier = Notifier(self._store, self._monitor.policy.settings)
+        self._notifier.reread_store()
         self._next_recovery = 0.0
         metrics.STORE_WRITABLE.set(1)
         health.report("store", None)

@@ -9,6 +9,7 @@ from typing import Any
 from rulwatch_daemon.store.damage import UNREADABLE, Row, Table, raise_unless_damage, table_names
 from rulwatch_daemon.store.database import Store
 from rulwatch_daemon.store.engines import WATCHED
+from rulwatch_daemon.store.notifications import post_unacknowledged, subscribed
 from rulwatch_daemon.store.outbox import Outbox
 
 # An engine is worth more than any one of its values. These take the place of bad ones.
@@ -36,6 +37,7 @@ class Salvage:
         self._new.remember("damaged", [*(self._new.recall("damaged") or ()), *damaged])
         if "outbox" in self._incomplete:
             Outbox(self._new, "mqtt").repost(everything=True)
+            post_unacknowledged(self._new, subscribed(self._new))
         if not self._incomplete:
             return "no row was found missing"
         tables = ", ".join(sorted(self._incomplete))
