@@ -18,8 +18,8 @@ _AFTER_PAUSE = 0.6  # two fast averages differ by more noise than a fast and a s
 def wear_path(manifest: Manifest, states: States) -> Floats:
     """The wear indicators at first, lately and now: (3, engines, indicators)."""
     lengths = spans(manifest)  # in a very short life the first few are all the same
-    lately = FASTEST + int(np.argmax(lengths >= min(4 * lengths[0], lengths[-1])))
-    means = sound_averages(manifest, states)[:, [BASELINE, lately, FASTEST]]
+    lately = FASTEST + int(lengths.searchsorted(min(4 * lengths[0], lengths[-1])))
+    means = sound_averages(manifest, states, [BASELINE, lately, FASTEST])
     return means[..., len(manifest.used.names) : -1].transpose(1, 0, 2)
 
 

@@ -24,6 +24,9 @@ class SensorFault(IntEnum):
     SHIFTED = 4
 
 
+_, _MISSING, _WILD, _STUCK, _SHIFTED = map(int, SensorFault)  # NumPy is slow to take an enum
+
+
 def find_faults(
     manifest: Manifest, states: States, ages: Ints, cycles: Standardised
 ) -> tuple[Bools, Bools]:
@@ -62,12 +65,12 @@ def note_lasting_faults(states: States, stuck: Bools, wild: Bools, missing: Bool
     if not (unusable | stuck | shifted | (before | states["unusable"] > 0)).any():
         return
     count = (states["unusable"] + np.where(unusable, 1, -1)).clip(0, _LASTING)
-    lingers = (count > 0) & ((before == SensorFault.MISSING) | (before == SensorFault.WILD))
-    states["unusable"] = count
-    states["fault"] = np.select(
-        [stuck, (count == _LASTING) & missing, count == _LASTING, lingers, shifted],
-        [SensorFault.STUCK, SensorFault.MISSING, SensorFault.WILD, before, SensorFault.SHIFTED],
-    )
+    lingers = (count > 0) & ((before == _MISSING) | (before == _WILD))
+    fault = np.where(lingers, before, _SHIFTED * shifted)  # each line outranks those above it
+    fault[count == _LASTING] = _WILD
+    fault[(count == _LASTING) & missing] = _MISSING
+    fault[stuck] = _STUCK
+    states["unusable"], states["fault"] = count, fault
 
 
 def fill_in(precision: Floats, values: Floats, unknown: Bools) -> Floats:
@@ -76,10 +79,16 @@ def fill_in(precision: Floats, values: Floats, unknown: Bools) -> Floats:
     `precision` is their inverse covariance, (..., sensors, sensors). Leading dimensions broadcast.
     """
     known = np.where(unknown, 0, values)
-    both = unknown[..., :, None] & unknown[..., None, :]
-    system = np.where(both, precision, np.eye(values.shape[-1]))
-    pull = -(precision @ known[..., None]) * unknown[..., None]
-    filled: Floats = known + np.linalg.solve(system, pull)[..., 0]
+    pull = -(precision @ known[..., None])[..., 0] * unknown
+    # Most often one sensor is unknown, and a division does. Several take a system of equations.
+    implied = pull / precision.diagonal(axis1=-2, axis2=-1)
+    if (several := unknown.sum(axis=-1) > 1).any():
+        several = np.broadcast_to(several, pull.shape[:-1])
+        each = np.broadcast_to(unknown, pull.shape)[several]
+        own = np.broadcast_to(precision, (*pull.shape, pull.shape[-1]))[several]
+        system = np.where(each[:, :, None] & each[:, None], own, np.eye(pull.shape[-1]))
+        implied[several] = np.linalg.solve(system, pull[several][..., None])[..., 0]
+    filled: Floats = known + implied
     return filled
 
 

@@ -11,7 +11,14 @@ import numpy as np
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import Manifest, ShiftTests
 from rulwatch_models.features.sensor_faults import fill_in
-from rulwatch_models.features.state import BASELINE, FASTEST, States, averages, full_weights
+from rulwatch_models.features.state import (
+    BASELINE,
+    EVERY_AVERAGE,
+    FASTEST,
+    States,
+    averages,
+    full_weights,
+)
 
 # Each test is an average, and the older one that is taken from it. The first two find steps, and
 # the next two drifts. The last compares with the fleet, for a sensor that was off from the start.
@@ -69,9 +76,10 @@ def review_sensors(manifest: Manifest, states: States, undecided: Bools) -> None
     if (tests := manifest.shift_tests) is None:
         return
     duties, moved = _duties(tests, states), differences(manifest, states)
-    for duty, (precision, limits) in enumerate(zip(tests.precision, tests.limits, strict=True)):
-        if len(rows := np.flatnonzero((duties == duty) & ~undecided)):
-            _review(states, rows, moved[:, rows], precision, limits, manifest.scaling.spare_sensors)
+    for duty in set(duties[~undecided].tolist()):
+        (rows,) = ((duties == duty) & ~undecided).nonzero()
+        precision, limits = tests.precision[duty], tests.limits[duty]
+        _review(states, rows, moved[:, rows], precision, limits, manifest.scaling.spare_sensors)
 
 
 def _review(
@@ -100,13 +108,14 @@ def _review(
 
 
 def _duties(tests: ShiftTests, states: States) -> Ints:
-    home = home_condition(states)
-    return np.where(home < 0, 0, np.array(tests.duties)[home])
+    return np.array([*tests.duties, 0])[home_condition(states)]  # -1 picks the 0 at the end
 
 
-def sound_averages(manifest: Manifest, states: States) -> Floats:
-    """The averages, (engines, averages, columns), as if no sensor set aside had ever been read."""
-    means, rows = averages(states), states["aside"].any(axis=1)
+def sound_averages(
+    manifest: Manifest, states: States, which: list[int] | slice = EVERY_AVERAGE
+) -> Floats:
+    """The averages, (engines, which, columns), as if no sensor set aside had ever been read."""
+    means, rows = averages(states, which), states["aside"].any(axis=1)
     if (tests := manifest.shift_tests) is None or not rows.any():
         return means
     sensors, channels = len(manifest.used.sensors), len(manifest.used.names)

@@ -28,6 +28,7 @@ LATEST_SHARE = 0.008
 # exponential average for each span.
 BASELINE, LIFELONG, FASTEST = 0, 1, 2
 AVERAGES = FASTEST + len(SPAN_SHARES)
+EVERY_AVERAGE = slice(None)
 ROUGHNESS_SPAN = FASTEST + 2  # the average whose span the roughness shares
 
 
@@ -52,18 +53,26 @@ def flag_names(bits: int) -> tuple[str, ...]:
 
 def spans(manifest: Manifest) -> Floats:
     """The spans of the exponential averages, in cycles."""
-    return np.array([max(manifest.cap * share, 2 * manifest.pace.step) for share in SPAN_SHARES])
+    return _lengths(manifest.cap, manifest.pace.step)[0]
 
 
 def full_weights(manifest: Manifest) -> Floats:
     """The weight that each exponential average reaches if no cycle is missing."""
-    return (spans(manifest) + 1) / (2 * manifest.pace.step)
+    return _lengths(manifest.cap, manifest.pace.step)[1]
 
 
-def averages(states: States) -> Floats:
-    """(engines, averages, columns), in the columns of `sums`."""
+@cache  # every cycle asks for them several times
+def _lengths(cap: int, step: int) -> tuple[Floats, Floats]:
+    lengths = np.maximum(cap * np.array(SPAN_SHARES), 2 * step)
+    weights = (lengths + 1) / (2 * step)
+    lengths.flags.writeable = weights.flags.writeable = False
+    return lengths, weights
+
+
+def averages(states: States, which: list[int] | slice = EVERY_AVERAGE) -> Floats:
+    """(engines, which, columns), in the columns of `sums`."""
     # After a very long gap, or before the first usable cycle, a weight can be 0.
-    means: Floats = states["sums"] / np.maximum(states["weights"], 1e-300)[..., None]
+    means: Floats = states["sums"][:, which] / np.maximum(states["weights"][:, which, None], 1e-300)
     return means
 
 

@@ -64,7 +64,7 @@ class _Parts:
 
     def latest(self) -> Floats:
         """What the very newest cycles add to the level."""
-        level = averages(self._states)[:, FASTEST, len(self._manifest.used.names) : -1]
+        level = averages(self._states, [FASTEST])[:, 0, len(self._manifest.used.names) : -1]
         latest: Floats = self._states["latest"] - level
         return latest
 
@@ -180,5 +180,5 @@ def apart_from_sensors(kinds: Ints) -> Ints:
 
 def drift(manifest: Manifest, states: States) -> Floats:
     """How far each sensor is from the engine's own baseline, (engines, sensors)."""
-    means = sound_averages(manifest, states)[..., : len(manifest.used.sensors)]
-    return means[:, FASTEST + 1] - means[:, BASELINE]
+    means = sound_averages(manifest, states, [BASELINE, FASTEST + 1])
+    return (means[:, 1] - means[:, 0])[:, : len(manifest.used.sensors)]

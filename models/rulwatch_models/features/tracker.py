@@ -60,6 +60,7 @@ class StateTracker(Stepper[Manifest]):
         buffer_start = np.maximum(ages - manifest.window * manifest.pace.step, 0)
         recovered = states["recovered_age"] > 0
         beyond = (ages > manifest.oldest) | (cycles.far & ~faulty & ~states["aside"]).any(axis=1)
+        shifted = states["fault"] == SensorFault.SHIFTED.value
         states["age"] = ages
         states["flags"] = (
             Flag.WARMING_UP.value * (states["seen"] < manifest.pace.warm_up)
@@ -69,7 +70,7 @@ class StateTracker(Stepper[Manifest]):
             + Flag.STUCK_SENSOR.value * stuck.any(axis=1)
             + Flag.OUTLIER.value * outlier.any(axis=1)
             + Flag.BEYOND_TRAINING.value * beyond
-            + Flag.SHIFTED_SENSOR.value * (states["fault"] == SensorFault.SHIFTED).any(axis=1)
+            + Flag.SHIFTED_SENSOR.value * shifted.any(axis=1)
             + Flag.RECOVERED.value * recovered
         )
 
@@ -79,7 +80,8 @@ class StateTracker(Stepper[Manifest]):
         sensors = fill_in_cycles(manifest, cycles.sensors, faulty, cycles.condition)
         projection = manifest.scaling.wear[cycles.condition]
         wear = (sensors[:, None] @ projection[:, :-1])[:, 0] + projection[:, -1]
-        values = np.column_stack([sensors, cycles.settings, wear, faulty.mean(axis=1)])
+        filled_in = faulty.sum(axis=1, keepdims=True) / faulty.shape[1]
+        values = np.concatenate([sensors, cycles.settings, wear, filled_in], axis=1)
         note_pauses(manifest, states, ages)
         self._remember(states, ages, values, cycles.condition)
         # Where wear has carried several sensors out of the known range, none can judge the others.
