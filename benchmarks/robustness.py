@@ -7,7 +7,6 @@ A fault of one sensor is tried on each sensor in turn, at each of its sizes.
 
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -70,11 +69,9 @@ def trials(manifest: Manifest, runs: list[Run], damage: str) -> Iterator[tuple[s
 
 
 def after_a_whole_life(run: Run, earlier: Run) -> Run:
-    offset = len(earlier.ages)
-    ages, readings = np.append(earlier.ages, run.ages + offset), [earlier.readings, run.readings]
-    return replace(
-        run, ages=ages, readings=np.vstack(readings), end=run.end + offset, begins=offset + 1
-    )
+    life = faults.Cycles(earlier.ages, earlier.readings)
+    follow = for_runs(lambda cycles, *_: faults.following(life, cycles))
+    return follow(run, (), np.random.default_rng(0))
 
 
 def report(name: str, results: dict[str, pd.DataFrame], subsets: np.ndarray) -> None:

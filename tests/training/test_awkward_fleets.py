@@ -12,6 +12,7 @@ from rulwatch_models.errors import DataError
 from rulwatch_models.features.screening import screen, standardise
 from rulwatch_replay import simulate
 from rulwatch_training.data.describe import Shape, describe
+from rulwatch_training.data.disturbances import after_overhaul, taken_for_new
 from rulwatch_training.data.runs import Run, distinct, runs_of, table_of
 from rulwatch_training.recipes import RECIPES
 from rulwatch_training.train import Job, train
@@ -79,6 +80,25 @@ def test_a_stand_in_value_is_wild_however_often_it_comes(every, stand_in):
     cycles = standardise(described(runs), runs[0].readings)
     assert np.flatnonzero(cycles.wild[:, 0]).tolist() == list(range(7, 60, every))
     assert cycles.sensors[-1, 0] - cycles.sensors[0, 0] > 2
+
+
+def test_two_stand_in_values_in_one_sensor_are_both_wild():
+    runs = wearing(3, 3)
+    runs[0].readings[7::20, 0], runs[1].readings[7::20, 0] = -999, -9999
+    for run in runs[:2]:
+        cycles = standardise(described(runs), run.readings)
+        assert np.flatnonzero(cycles.wild[:, 0]).tolist() == [7, 27, 47]
+
+
+@pytest.mark.parametrize(("first", "step"), [(1, 1), (0, 1), (10, 10), (0, 10)])
+def test_renumbered_copies_count_as_their_fleet_does(first, step):
+    (run,), rng = wearing(1, 2), np.random.default_rng(0)
+    run = replace(run, ages=first + step * np.arange(60), end=first + step * 59)
+    old, overhauled = taken_for_new(run, (), rng), after_overhaul(run, run, rng)
+    assert len(old.ages) < 60 < len(overhauled.ages)
+    for copy in (old, overhauled):
+        assert copy.ages.tolist() == [first + step * row for row in range(len(copy.ages))]
+        assert copy.rul[-1] == 0
 
 
 def test_many_sensors_of_which_some_are_always_missing():

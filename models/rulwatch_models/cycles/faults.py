@@ -46,9 +46,11 @@ def join_late(cycles: Cycles, sensors: Sequence[int], rng: Generator) -> Cycles:
 
 
 def count_from_1(cycles: Cycles, sensors: Sequence[int], rng: Generator) -> Cycles:
-    """The engine is first seen at a random cycle, and that is called cycle 1, as by the clock."""
+    """The engine is first seen at a random cycle, and is numbered as if new, as by the clock."""
     seen = join_late(cycles, sensors, rng)
-    return replace(seen, ages=seen.ages - seen.ages[0] + 1)
+    # In a fleet that counts from 0 or in tens, a new engine's first cycle is not 1.
+    first = min(cycles.ages[0], _step(cycles))
+    return replace(seen, ages=seen.ages - seen.ages[0] + first)
 
 
 def skip_cycles(cycles: Cycles, sensors: Sequence[int], rng: Generator) -> Cycles:
@@ -148,8 +150,18 @@ def overhaul(
     earlier = earlier or cycles
     if rng.random() < 0.5:
         earlier = earlier.keeping(earlier.ages <= rng.choice(earlier.ages))
-    ages = cycles.ages - cycles.ages[0] + earlier.ages[-1] + 1
+    return following(earlier, cycles)
+
+
+def following(earlier: Cycles, cycles: Cycles) -> Cycles:
+    """One life after another, with the counter running on."""
+    ages = cycles.ages - cycles.ages[0] + earlier.ages[-1] + _step(cycles)
     return Cycles(np.append(earlier.ages, ages), np.vstack([earlier.readings, cycles.readings]))
+
+
+def _step(cycles: Cycles) -> int:
+    """The step in which the cycles are numbered, whatever gaps they have."""
+    return int(np.gcd.reduce(np.diff(cycles.ages))) or 1
 
 
 def _add_to_one(cycles: Cycles, sensors: Sequence[int], rng: Generator, error: Floats) -> Cycles:

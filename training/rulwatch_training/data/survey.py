@@ -15,6 +15,7 @@ from rulwatch_training.data.scaling import Recorded, find_conditions, varying
 LONGEST_WINDOW = 512
 _FEWEST_CYCLES = 12
 _SMOOTH = 20  # distinct values
+_STAND_INS = 3  # at most, at each end of a channel's values
 _STAND_IN_DISTANCE = 20  # times the range of the other values
 
 
@@ -77,27 +78,37 @@ def usual_step(engines: Ints, ages: Ints) -> int:
 
 
 def sound_cycles(readings: Floats) -> Bools:
-    """The cycles that have every reading, and no stand-in such as 9999 to distort the scaling."""
+    """The cycles that have every reading, and none so far out that it would distort the scaling.
+
+    Stand-ins go first: they may be frequent, and would then widen the range that finds the rest.
+    """
     sound: Bools = np.isfinite(readings).sum(axis=1) == readings.shape[1]
     for column in readings.T:
         sound &= ~_stands_in(column)
-    if not sound.any():
-        return sound
-    low, median, high = np.quantile(readings[sound], [0.005, 0.5, 0.995], axis=0)
-    quartiles = np.quantile(readings[sound], [0.25, 0.75], axis=0)
-    # In a channel that spans orders of magnitude anyway, no value stands out as false.
-    spans_orders = np.maximum(high - median, median - low) >= 10 * np.diff(quartiles, axis=0)[0]
-    room = np.where(spans_orders, np.inf, 10 * (high - low))
-    sound &= ((low - room <= readings) & (readings <= high + room)).all(axis=1)
+    if sound.any():
+        sound[sound] = ~_rare_and_far(readings[sound]).any(axis=1)
     return sound
 
 
 def _stands_in(column: Floats) -> Bools:
-    """Where a smoothly varying channel has one extreme value, far from all of its others."""
-    values = np.unique(column[np.isfinite(column)])
+    """Where a smoothly varying channel has a fixed value such as 9999, far from all its others."""
+    values, counts = np.unique(column[np.isfinite(column)], return_counts=True)
     if len(values) < _SMOOTH:
         return np.zeros(len(column), bool)
-    low, high = values[1], values[-2]
-    room = _STAND_IN_DISTANCE * (high - low)
-    far: Bools = (column < low - room) | (column > high + room)
+    # A logger may have several stand-ins, such as -999 and -9999. Unlike far readings, they recur.
+    below, above = (1 + int(np.cumprod(c[1:_STAND_INS] > 1).sum()) for c in (counts, counts[::-1]))
+    low, high = values[below], values[-1 - above]
+    return _beyond(column, low, high, _STAND_IN_DISTANCE * (high - low))
+
+
+def _rare_and_far(readings: Floats) -> Bools:
+    """Garbled readings, each of which may be different, (cycles, channels)."""
+    low, lower, median, upper, high = np.quantile(readings, [0.005, 0.25, 0.5, 0.75, 0.995], axis=0)
+    # In a channel that spans orders of magnitude anyway, no value stands out as false.
+    spans_orders = np.maximum(high - median, median - low) >= 10 * (upper - lower)
+    return _beyond(readings, low, high, np.where(spans_orders, np.inf, 10 * (high - low)))
+
+
+def _beyond(readings: Floats, low: Floats, high: Floats, room: Floats) -> Bools:
+    far: Bools = (readings < low - room) | (readings > high + room)
     return far
