@@ -136,7 +136,7 @@ def test_a_handful_of_failures_with_mute_sensors_leans_on_age_and_says_so(tmp_pa
         pd.DataFrame({"engine": i, "cycle": range(1, life + 1), "hum": rng.normal(size=life)})
         for i, life in enumerate(lives)
     )
-    said = trained(frame, tmp_path).said
+    said = trained(frame, tmp_path, "--all-failed").said
     assert "6 are taken as failed and 0 as censored" in said
     assert "leans on age" in said
     assert "very wide" not in said
@@ -148,7 +148,8 @@ def test_three_unlike_failures_give_wide_intervals_and_a_warning(tmp_path):
         pd.DataFrame({"engine": i, "cycle": range(1, life + 1), "hum": rng.normal(size=life)})
         for i, life in enumerate([40, 90, 150])
     )
-    assert re.search("very wide.* only 3 engines failed", trained(frame, tmp_path).said)
+    said = trained(frame, tmp_path, "--all-failed").said
+    assert re.search("very wide.* only 3 engines failed", said)
 
 
 def test_a_bundle_of_format_1_shows_its_held_out_scores():

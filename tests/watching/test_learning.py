@@ -11,6 +11,7 @@ from rulwatch_models.errors import DataError
 from rulwatch_replay import simulate
 from rulwatch_training.data.roles import suggest_settings
 from rulwatch_training.data.runs import runs_of
+from tests.watching.test_watcher import watch
 
 
 def notices(bundle, runs):
@@ -68,6 +69,26 @@ def test_a_counter_that_never_moved_is_watched_and_an_hour_meter_is_not():
     assert bundle.manifest.unused == ("column 4",)
     others[0].readings[200:, 2] = 16
     assert [each.raised for each in watched(bundle, others)] == [[201], []]
+
+
+def test_a_meter_that_sometimes_reads_0_is_still_a_meter():
+    rng = np.random.default_rng(0)
+    runs = sound_engines("normal", 8, 150, 3, rng)
+    for run in runs:
+        run.readings[:, 2] = rng.uniform(5, 20, 150).cumsum() * (rng.random(150) > 0.02)
+    assert trained(runs).manifest.unused == ("column 3",)
+
+
+def test_sensors_that_follow_the_weather_are_named_and_are_no_outliers():
+    rng = np.random.default_rng(0)
+    runs = sound_engines("normal", 10, 200, 3, rng)
+    assert not any("move slowly" in note for note in trained(runs).manifest.notes)
+    for run in runs:
+        run.readings[:, 2] = 10 * np.sin(run.ages / 58 + rng.uniform(0, 6))
+        run.readings[:, 1] += run.readings[:, 2]
+    bundle = trained(runs)
+    assert any("noticed: column 2, column 3." in note for note in bundle.manifest.notes)
+    assert not any("outlier" in flags for flags in watch(bundle, runs[0]).flags)
 
 
 def test_the_setting_is_found_wherever_its_column_is():

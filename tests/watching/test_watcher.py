@@ -88,6 +88,7 @@ def test_spikes_raise_nothing_even_in_the_first_cycles(plain, sound, rows, value
     seen = watch(plain, sound)
     assert not seen.anomalous.any()
     assert "beyond_training" in seen.flags[rows[0]]
+    assert rows[0] < 2 or all("outlier" in seen.flags[row] for row in rows)
     assert np.isfinite(seen.score[3:]).all()
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from rulwatch.options import DeviceOption, reads_files
-from rulwatch_models.errors import RulwatchError
+from rulwatch_models.errors import DataError, RulwatchError
 from rulwatch_models.extras import require
 
 if TYPE_CHECKING:
@@ -59,6 +59,12 @@ def train(
         str,
         typer.Option(metavar="NAME,...", help="The columns that are operating settings, or none."),
     ] = "",
+    all_failed: Annotated[
+        bool,
+        typer.Option(
+            "--all-failed", help="Engines with no status failed, whatever they look like."
+        ),
+    ] = False,
     window: Annotated[int | None, _cycles("Cycles in the rolling window; 30 if not given.")] = None,
     cap: Annotated[int | None, _cycles("The highest RUL told apart; 60% of a life.")] = None,
     threshold: Annotated[int | None, _cycles("Alert below this; 24% of the cap.")] = None,
@@ -89,7 +95,10 @@ def train(
         raise RulwatchError(f"{output} is not empty: choose a new folder, or remove it")
 
     adapted = load_bundle(base) if base else None
-    sources = _read(files, dialect, settings, adapted, assume_running=recipe == RECIPE)
+    sources = [
+        _with_fates(file, table, all_failed=all_failed, watching=recipe == RECIPE)
+        for file, table in _read(files, dialect, settings, adapted)
+    ]
     runs = engines_of(sources)
     typer.echo(count_fates(runs), err=True)
     too_few = sum(run.failed for run in runs) < FEWEST_FAILURES
@@ -106,6 +115,8 @@ def train(
     elif tolerance:
         raise RulwatchError(f"--tolerance is for a bundle that only watches: add --recipe {RECIPE}")
     else:
+        if not all_failed:
+            _check_unmarked(sources)
         require("train", "torch", "onnx", "onnxscript")
         from rulwatch_training.data.describe import Shape
         from rulwatch_training.train import Job
@@ -126,44 +137,52 @@ def train(
 
 
 def _read(
-    files: list[Path],
-    dialect: "Dialect",
-    settings: str,
-    base: "Bundle | None",
-    *,
-    assume_running: bool,
-) -> list["Source"]:
-    """Read the tables, and say what each tells of how its engines ended."""
-    from rulwatch.fates import check_fates, explain_fates
+    files: list[Path], dialect: "Dialect", settings: str, base: "Bundle | None"
+) -> Iterator[tuple[str, "Table"]]:
+    from rulwatch.fates import check_fates
     from rulwatch.inputs import request_for
     from rulwatch_models.files.reading import read_tables
     from rulwatch_models.files.request import Request
 
     named = [name.strip() for name in settings.split(",") if name.strip() and settings != "none"]
     request = request_for(base, dialect) if base else Request(dialect, settings=named)
-    sources = []
     for file, table in read_tables(files, request):
         if base:
             check_fates(file, table)
         if table.unused:
             typer.echo(f"{file}: not read as channels: {', '.join(table.unused)}", err=True)
+        yield file, table
+
+
+def _with_fates(file: str, table: "Table", *, all_failed: bool, watching: bool) -> "Source":
+    """Say how the table's engines ended, and mark as running those that plainly did not fail."""
+    from rulwatch.fates import explain_fates
+    from rulwatch_training.data.endings import how_it_was_cut, unmarked
+
+    names, cut = [] if all_failed else unmarked(table), how_it_was_cut(table)
+    if names and (watching or cut):
+        table = replace(table, statuses={**table.statuses, **dict.fromkeys(names, "running")})
+        together = f", and {cut}" if cut else ""
+        fates = (
+            f"{file}: some or all engines have no status{together}, so those are taken to be"
+            " running. If some did fail, say so in a status column."
+        )
+    else:
         fates = explain_fates(file, table)
-        if not table.statuses and table.truth is None and (assume_running or _end_together(table)):
-            table = replace(table, statuses=dict.fromkeys(table.names, "running"))
-            together = "" if assume_running else ", and all end at the same cycle"
-            fates = (
-                f"{file}: no column marks an engine as failed{together}, so every engine is taken"
-                " to be running. If some did fail, add a status column."
-            )
-        typer.echo(fates, err=True)
-        sources.append((Path(file).name, table))
-    return sources
+    typer.echo(fates, err=True)
+    return Path(file).name, table
 
 
-def _end_together(table: "Table") -> bool:
-    """Engines do not all fail at one age. Such a table was cut there, and holds no true RUL."""
-    last = table.last_cycles()
-    return len(last) > 1 and bool((last == last[0]).all())
+def _check_unmarked(sources: list["Source"]) -> None:
+    from rulwatch_training.data.endings import unmarked_look_failed
+
+    if not unmarked_look_failed([table for _, table in sources]):
+        raise DataError(
+            "the engines without a status do not look as if they failed: their last readings are"
+            " like many earlier ones, so a RUL learnt from them would be made up. Give each a"
+            " status of failed or running; or add --recipe watch if none failed, or --all-failed"
+            " if all did"
+        )
 
 
 def _suggest_settings(channels: "Channels", runs: list["Run"]) -> None:

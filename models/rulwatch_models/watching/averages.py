@@ -50,7 +50,10 @@ def take_in(manifest: WatchManifest, states: States, cycles: Standardised, worki
         median[young] = np.sort(last[young][:, -(PRIMING + 1) :])[:, PRIMING // 2]
     leeway = _LEEWAY * manifest.scaling.jump
     values = np.clip(cycles.sensors, median - leeway, median + leeway)
-    doubted: Bools = counts & (np.abs(cycles.sensors - median) > manifest.scaling.jump)
+    # The median lags behind a sensor that moves smoothly, which is no cause for doubt.
+    leapt = np.abs(np.diff(last[..., -3:])).max(axis=2)
+    away = np.minimum(np.abs(cycles.sensors - median), leapt)
+    doubted: Bools = counts & (away > manifest.scaling.jump)
     values = np.where(count > 1, values.clip(baseline - _FURTHEST, baseline + _FURTHEST), values)
 
     # Each average is a plain mean at first.

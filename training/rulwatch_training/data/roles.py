@@ -1,6 +1,7 @@
 """Tells from their readings which channels are operating settings, and which only count up."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,6 +39,15 @@ def suggest_settings(channels: Channels, runs: Sequence[Run]) -> tuple[str, ...]
     moving = present[np.diff(readings[sound][:, present], axis=0)[follows].any(axis=0)]
     chosen = _choose(readings[sound][:, moving], follows)
     return tuple(channels.names[column] for column in sorted(moving[chosen]))
+
+
+def with_settings(
+    channels: Channels, runs: Sequence[Run], settings: tuple[str, ...]
+) -> tuple[Channels, list[Run]]:
+    """Take some sensors as the settings, which moves their columns to the front."""
+    recast = Channels(settings, tuple(name for name in channels.sensors if name not in settings))
+    order = [channels.names.index(name) for name in recast.names]
+    return recast, [replace(run, readings=run.readings[:, order]) for run in runs]
 
 
 def _choose(readings: Floats, follows: Bools) -> list[int]:
@@ -94,8 +104,16 @@ def find_meters(channels: Channels, runs: Sequence[Run]) -> tuple[str, ...]:
     falls, rises = np.zeros((2, len(channels.names)))
     for run in runs:
         highest = np.fmax.accumulate(run.readings)
-        falls += (run.readings < highest).any(axis=0)
+        # A meter that could not be read often gives 0 or -1, and then carries on where it was.
+        falls += ((run.readings < highest) & ~_dropouts(run.readings)).any(axis=0)
         rises += (run.readings[1:] > highest[:-1]).any(axis=0)
     # In a large fleet some meter will have been replaced.
     meter = (falls <= 0.05 * len(runs)) & (rises > 0.5 * len(runs))
     return tuple(name for name in channels.sensors if meter[channels.names.index(name)])
+
+
+def _dropouts(readings: Floats) -> Bools:
+    """The few readings of 0 or less in a channel that is otherwise above 0."""
+    nothing = readings <= 0
+    few: Bools = nothing & (nothing.mean(axis=0) < _RARE)
+    return few

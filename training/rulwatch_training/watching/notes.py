@@ -19,6 +19,7 @@ class Learnt:
 
     worn: int  # engines that the limits leave out
     looks: float  # how many independent values the limit rests on
+    wandering: tuple[str, ...]  # sensors that stray much further than their noise explains
     settings: tuple[str, ...] = ()  # that were not named
     meters: tuple[str, ...] = ()
 
@@ -34,6 +35,12 @@ def write_notes(manifest: WatchManifest, runs: Sequence[Run], learnt: Learnt) ->
     if learnt.meters:
         notes.append(
             f"Not watched, since they only count up, as meters do: {', '.join(learnt.meters)}."
+        )
+    if learnt.wandering:
+        notes.append(
+            "These move slowly by far more than their noise, so only a large change in them will"
+            f" be noticed: {_some(list(learnt.wandering))}. If one says how the machine is run, as"
+            " the weather does, name it with --settings."
         )
     if learnt.worn:
         notes.append(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from rulwatch_models.features.screening import judgeable, standardise
 from rulwatch_models.features.state import NEW_STATE
 from rulwatch_models.watching import averages
 from rulwatch_models.watching.tracker import OWN, WatchTracker
-from rulwatch_training.data.roles import find_meters, suggest_settings
+from rulwatch_training.data.roles import find_meters, suggest_settings, with_settings
 from rulwatch_training.data.runs import Run, concatenate
 from rulwatch_training.data.scaling import NEVER, fit_scaling
 from rulwatch_training.data.sources import Source, cycle_step, engines_of, hashes
@@ -28,6 +29,7 @@ _FEWEST_FOR_FLEET = 5  # engines, to tell how much sound ones differ
 # In a counter's smallest steps, the least limits: against its own past a change of one count must
 # last, and against the fleet one count is nothing.
 _OWN_COUNTS, _FLEET_COUNTS = 0.75, 2.5
+_WANDERING = 5  # times what its noise explains: a sensor that strays so far is worth a note
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def train_watch(tables: Sequence[Source], job: WatchJob) -> WatchBundle:
     found: tuple[str, ...] = ()
     if job.find_settings and not channels.settings:
         found = suggest_settings(channels, runs)
-        channels, runs = _with_settings(channels, runs, found)
+        channels, runs = with_settings(channels, runs, found)
     # What came before a failure is not normal, and there is no telling when it began.
     sound = [run.keeping(run.ages <= np.median(run.ages)) if run.failed else run for run in runs]
     meters = find_meters(channels, sound)
@@ -68,14 +70,6 @@ def train_watch(tables: Sequence[Source], job: WatchJob) -> WatchBundle:
         "provenance": provenance.model_copy(update={"fitted_on": fingerprints}),
     }
     return WatchBundle(manifest.model_copy(update=last))
-
-
-def _with_settings(
-    channels: Channels, runs: list[Run], settings: tuple[str, ...]
-) -> tuple[Channels, list[Run]]:
-    recast = Channels(settings, tuple(name for name in channels.sensors if name not in settings))
-    order = [channels.names.index(name) for name in recast.names]
-    return recast, [replace(run, readings=run.readings[:, order]) for run in runs]
 
 
 def _blanked(channels: Channels, runs: list[Run], names: tuple[str, ...]) -> list[Run]:
@@ -161,7 +155,12 @@ def _with_limits(manifest: WatchManifest, runs: list[Run]) -> tuple[WatchManifes
             level[settled][rows], sound, np.ones(count), noise / span, _FLEET_COUNTS * steps, True
         )
         fleet, _ = fit_normal(levels, calm[rows])
-    learnt = Learnt(worn=int(worn.sum()), looks=float(looks[~worn].sum()))
+    wanders = drifts.gauges & (own.spread > _WANDERING * np.sqrt(in_both_averages))
+    learnt = Learnt(
+        worn=int(worn.sum()),
+        looks=float(looks[~worn].sum()),
+        wandering=tuple(compress(manifest.used.sensors, wanders)),
+    )
     return manifest.model_copy(update={"own": own, "fleet": fleet}), learnt
 
 
