@@ -72,8 +72,8 @@ def test_every_named_fault_damages_what_is_sent_and_keeps_each_last_cycle(name):
     sent = schedule(FLEET, Faults(disturb=name))
     assert not sent.to_frame().equals(CALM.to_frame())
     # Some faults renumber the cycles, and none of those touches a reading.
-    if name in ("counter-offset", "overhaul"):
-        assert (sent.last_cycles() > FLEET.last_cycles()).all()
+    if name in ("counter-offset", "overhaul", "taken-for-new"):
+        assert ((sent.last_cycles() > FLEET.last_cycles()) == (name != "taken-for-new")).all()
         assert np.array_equal(last_readings(sent), last_readings(FLEET))
     else:
         assert (sent.last_cycles() == FLEET.last_cycles()).all()
