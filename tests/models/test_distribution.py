@@ -41,10 +41,12 @@ def test_risk_agrees_with_the_lower_bound(live, readings, threshold):
 def test_age_gives_way_only_where_the_sensors_leave_far_less_life(lite):
     manifest = lite.bundle.manifest
     by_age = manifest.age.model_copy(update={"weight": np.ones_like(manifest.age.weight)})
-    manifest, young = manifest.model_copy(update={"age": by_age}), np.array([5, 5])
-    worn, unclear = published(manifest, normal([[20], [110]], 20), young, history=0 * young).mean
-    assert worn == pytest.approx(20, abs=2)
-    assert unclear > 120
+    manifest, young = manifest.model_copy(update={"age": by_age}), np.array([5, 5, 5])
+    sensors = normal([[20], [60], [110]], [[20], [40], [20]])
+    worn, doubtful, unclear = published(manifest, sensors, young, history=0 * young).bounds(0.9)
+    assert worn[0] == pytest.approx(20, abs=2)
+    assert doubtful[1] < 30 < 120 < doubtful[0]  # it alerts, and its RUL is still by age
+    assert min(unclear) > 100
 
 
 def test_age_has_no_say_beyond_the_oldest_training_engine(lite):

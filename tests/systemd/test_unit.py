@@ -42,7 +42,7 @@ def contents(root: Path) -> dict[Path, bytes]:
 
 
 def verify(root: Path, unit: str = UNIT) -> tuple[int, str]:
-    for program in ("opt/rulwatch/bin/rulwatch", "bin/kill"):  # it checks that they exist
+    for program in ("opt/rulwatch/bin/rulwatch", "bin/sh"):  # it checks that they exist
         (root / program).parent.mkdir(parents=True, exist_ok=True)
         (root / program).touch(0o755)
     result = run("systemd-analyze", "verify", "--recursive-errors=no", "--root", root, root / unit)

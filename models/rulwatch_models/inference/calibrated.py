@@ -1,5 +1,7 @@
 """From the networks' estimates, and from age, to calibrated distributions of RUL."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rulwatch_models.arrays import Floats, Ints
@@ -11,8 +13,8 @@ from rulwatch_models.inference.timescale import HALF_CYCLE, to_cycles
 
 _AGE_FADES_OVER = 0.1  # of the oldest training engine's age
 # The sensors' chance that an engine has less left than its age allows, from which they begin to
-# overrule age, and at which they have the whole say.
-_OVERRULING = (0.7, 0.9)
+# overrule age, and at which they have the whole say: over the lower bound, and over all else.
+_OVERRULING_LOWER, _OVERRULING = (0.7, 0.9), (0.97, 0.995)
 
 
 def band_weights(bands: Floats, rul: Floats) -> Floats:
@@ -75,8 +77,11 @@ def leaning_on_age(sensors: Distributions, age: Distributions, weight: Floats) -
     An old engine whose cycles are counted from the day it was connected must not pass for new.
     """
     blend = sensors.blended(age, weight)
-    doubt = np.interp(sensors.cdf(blend.quantile(0.05)), _OVERRULING, [0, 1])
-    return blend.blended(sensors, doubt)
+    doubt = sensors.cdf(blend.quantile(0.05))
+    blend = blend.blended(sensors, np.interp(doubt, _OVERRULING, [0, 1]))
+    share = np.outer(np.interp(doubt, _OVERRULING_LOWER, [0, 1]), blend.levels <= 0.25)
+    lowered = blend.quantiles - share * np.maximum(blend.quantiles - sensors.quantiles, 0)
+    return replace(blend, quantiles=lowered)
 
 
 def _look_up(factors: Floats, history: Ints, in_band: Floats) -> Floats:
