@@ -130,15 +130,14 @@ def test_housekeeping_knows_of_a_cycle_in_their_own_transaction(bench, engine):
 
 
 def test_a_late_cycle_raises_the_alert_that_it_would_have_raised_in_order(make_bench):
-    cycles = life()[:150]
+    cycles, dip = life(), len(life()) - 60
+    cycles[dip] = cycles[-10] | {"cycle": dip + 1}  # it alone reads as if near failure
     lower = make_bench().offline(cycles)["lower"].tolist()
-    # A dip: a cycle whose lower bound is below all before it, and below the next one's.
-    dip = next(n for n in range(100, 149) if lower[n] + 0.3 < min(*lower[:n], lower[n + 1]))
     bench = make_bench(threshold=lower[dip] + 0.1)
     bench.send(*cycles[:dip], cycles[dip + 1])
     assert bench.changes() == []
     bench.send(cycles[dip])
-    assert [alert["cycle"] for alert in bench.on("alert/low_rul")] == [dip + 1]
+    assert [alert["id"] for alert in bench.on("alert/low_rul")] == [f"north/17/1/low_rul/{dip + 1}"]
 
 
 def test_a_late_cycle_raises_no_alert_that_is_already_over(bench):

@@ -56,7 +56,7 @@ CREATE TABLE kept (
     retained INTEGER NOT NULL,
     waiting  INTEGER NOT NULL  -- 1 until this store has taken it
 ) STRICT;
-CREATE INDEX kept_waiting ON kept (received) WHERE waiting;
+CREATE INDEX kept_waiting ON kept (id) WHERE waiting;
 ALTER TABLE engines ADD COLUMN prospect BLOB;
 ALTER TABLE engines ADD COLUMN late_debt REAL NOT NULL DEFAULT 0;
 ALTER TABLE engines ADD COLUMN late_since REAL;
