@@ -117,8 +117,9 @@ class Alert(Message):
     detail: str
     """What changed, in a sentence."""
     reason: str | None = None
-    """Why cycles are unusable, in `data_quality` and `anomaly`, or else `recovered`. In
-    `scorecard` it is `missed_failure` or `too_optimistic`."""
+    """Why cycles are unusable, in `data_quality` and a critical `anomaly`. In an `anomaly` warning
+    it is `recovered`, `left_own_normal` or `unlike_fleet`, and in `scorecard` `missed_failure` or
+    `too_optimistic`."""
     sensors: dict[str, SensorFault] = {}
     """The faulty sensors, in `data_quality`."""
     remedy: str | None = None

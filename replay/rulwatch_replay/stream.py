@@ -85,7 +85,8 @@ def find_target(
                 if online.cap is None:
                     raise ReplayError(
                         f"daemon {online.name} runs with the bundle {online.bundle}, so it has no"
-                        " predictions to answer with; load a file with `rulwatch import`"
+                        " predictions to answer with; load a file with `rulwatch import`, or try a"
+                        " bundle on it with `rulwatch predict`"
                     )
                 return Target(settings, fleet, online, by_wildcard)
             if time.monotonic() > deadline:

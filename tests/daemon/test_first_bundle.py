@@ -6,8 +6,8 @@ import pytest
 
 from rulwatch_daemon.admin.preview import preview
 from rulwatch_daemon.core import backfill
+from rulwatch_daemon.core.inherited import UNJUDGED
 from rulwatch_daemon.core.policy import Policy
-from rulwatch_daemon.core.recorder import UNJUDGED
 from rulwatch_daemon.settings import Settings
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.turbofan import CHANNELS

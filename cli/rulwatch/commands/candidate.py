@@ -10,10 +10,15 @@ import typer
 from rulwatch.commands.bundle import show
 from rulwatch.commands.printing import print_json, print_preview, print_table
 from rulwatch.commands.run import ConfigOption, StateOption
-from rulwatch.commands.train import EffortOption, SeedOption, _progress_bars
+from rulwatch.commands.train import (
+    EffortOption,
+    SeedOption,
+    _progress_bars,
+    named_settings,
+    tell_of_settings,
+)
 from rulwatch.options import JsonOption
 from rulwatch_models.errors import RulwatchError
-from rulwatch_models.extras import require
 
 if TYPE_CHECKING:
     from rulwatch.candidates import Report
@@ -28,7 +33,7 @@ def candidate(
     settings: Annotated[
         str,
         typer.Option(
-            metavar="NAME,...", help="The operating settings, if no RUL is predicted yet."
+            metavar="NAME,...", help="The operating settings or none, if no RUL is predicted yet."
         ),
     ] = "",
     cap: Annotated[
@@ -47,22 +52,26 @@ def candidate(
     ] = None,
 ) -> None:
     """Train a bundle from the store, and compare it with the running one. It is not loaded."""
-    require("train", "torch", "onnx", "onnxscript")
     from rulwatch.candidates import Order, try_candidate
     from rulwatch_daemon.logs import silence_logs
     from rulwatch_daemon.settings import load_settings
-    from rulwatch_training.data.describe import Shape
-    from rulwatch_training.train import Job
 
     silence_logs()
     output = output.resolve()
     if output.exists() and any(output.iterdir()):
         raise RulwatchError(f"{output} is not empty: choose a new folder, or remove it")
     daemons = load_settings(config, needs_bundle=True, state=state, bundle=bundle)
-    shape = Shape(cap=cap or 0, threshold=threshold or 0)
-    job = Job(output.name, recipe, seed, daemons.confidence, shape, effort=effort)
-    named = [name.strip() for name in settings.split(",") if name.strip()]
-    order = Order(daemons, job, output, fleet or [], named)
+    order = Order(
+        settings=daemons,
+        output=output,
+        fleets=fleet or [],
+        operating_settings=named_settings(settings) if settings else None,
+        recipe=recipe,
+        seed=seed,
+        effort=effort,
+        cap=cap or 0,
+        threshold=threshold or 0,
+    )
     with TemporaryDirectory(prefix="rulwatch-") as scratch, _progress_bars() as progress:
         report = try_candidate(order, Path(scratch), progress)
     if json:
@@ -81,18 +90,22 @@ def candidate(
 
 
 def _print_comparison(report: "Report") -> None:
-    from rulwatch_training.evaluation import comparison_summary as words
-
     typer.echo()
+    tell_of_settings(report.suggested_settings)
     if not report.predicts_rul:
+        had_rul = report.preview.before and report.preview.before.get("cap")
         typer.echo(
-            f"With {report.failures} failures the candidate only watches, and predicts no RUL."
+            f"With {report.failures} failures on record, the candidate only watches: it has no RUL."
+            + " Loading it would end all predictions." * bool(had_rul)
         )
-    elif not report.comparison:
+        return
+    if not report.comparison:
         typer.echo(
             "No RUL is predicted now, so judge the candidate by its scores beside age alone."
         )
     else:
+        from rulwatch_training.evaluation import comparison_summary as words
+
         typer.echo(words.describe_basis(report.comparison))
         if rows := words.rows(report.comparison):
             print_table(("", "running", "candidate"), rows)

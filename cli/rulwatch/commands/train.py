@@ -2,7 +2,7 @@
 
 import shlex
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -139,7 +139,7 @@ def _read(
     from rulwatch_models.files.reading import read_tables
     from rulwatch_models.files.request import Request
 
-    named = [name.strip() for name in settings.split(",") if name.strip() and settings != "none"]
+    named = named_settings(settings)
     request = request_for(base, dialect) if base else Request(dialect, settings=named)
     sources = []
     for file, table in read_tables(files, request):
@@ -169,7 +169,16 @@ def _end_together(table: "Table") -> bool:
 def _suggest_settings(channels: "Channels", runs: list["Run"]) -> None:
     from rulwatch_training.data.roles import suggest_settings
 
-    if not channels.settings and (found := suggest_settings(channels, runs)):
+    if not channels.settings:
+        tell_of_settings(suggest_settings(channels, runs))
+
+
+def named_settings(option: str) -> list[str]:
+    return [name.strip() for name in option.split(",") if name.strip() and option != "none"]
+
+
+def tell_of_settings(found: Sequence[str]) -> None:
+    if found:
         typer.echo(
             "Some channels seem to be operating settings, but are taken as sensors. If they say how"
             f" the machine is run, train with --settings {shlex.quote(','.join(found))}.",

@@ -6,9 +6,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+from rulwatch_daemon.core.inherited import is_handed_over
 from rulwatch_daemon.core.monitor import Monitor
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.inputs.json_cycles import CycleReader
+from rulwatch_daemon.messages import Alert
 from rulwatch_daemon.store import FILE_NAME, Store, open_store, read_store, reports
 
 
@@ -33,6 +35,7 @@ class _Standing(NamedTuple):
     lower: float | None
     low_rul: str | None  # the severity of each open alert
     data_quality: str | None
+    anomaly: str | None  # the open alert's JSON
 
 
 def preview(policy: Policy) -> Preview:
@@ -51,7 +54,8 @@ def preview(policy: Policy) -> Preview:
     for (fleet, name), was in before.items():
         will = after[fleet, name]
         thresholds = (one["fleets"].get(fleet, one)["threshold"] for one in (old, new))
-        if change := _change(was, will, *thresholds):
+        both = _change(was, will, *thresholds), _anomaly_change(was, will)
+        if change := "; ".join(filter(None, both)):
             changes.append(Change(fleet, name, was.lower, will.lower, change))
     return Preview(old, new, len(before), changes)
 
@@ -67,7 +71,7 @@ def _change(
     if will.data_quality == "critical" != was.data_quality:
         return "data_quality would be raised: the bundle cannot judge this engine"
     if was.low_rul and not will.low_rul:
-        return "low_rul would clear, since the cycles recorded without a bundle are calm"
+        return "low_rul would clear, since the cycles stored with no RUL are calm"
     if will.low_rul != was.low_rul:
         verb = "escalated to" if was.low_rul else "raised as"
         return f"low_rul would be {verb} {will.low_rul}"
@@ -79,4 +83,17 @@ def _change(
             return (
                 "low_rul would no longer be due, but stays open until it is acknowledged and calm"
             )
+    return None
+
+
+def _anomaly_change(was: _Standing, will: _Standing) -> str | None:
+    old, new = (
+        Alert.model_validate_json(one) if one else None for one in (was.anomaly, will.anomaly)
+    )
+    if not new:
+        return "anomaly would clear" if old else None
+    if not old or (old.id, old.reason) != (new.id, new.reason):
+        return f"anomaly would be raised as {new.severity} ({new.reason})"
+    if is_handed_over(new) and not is_handed_over(old):
+        return "anomaly would no longer be found, but stays open until it is acknowledged"
     return None

@@ -10,7 +10,7 @@ import numpy as np
 
 from rulwatch_daemon.admin.export_columns import ExportColumns
 from rulwatch_daemon.core.monitor import ENGINES_AT_A_TIME, Monitor
-from rulwatch_daemon.core.policy import Policy, RulPolicy
+from rulwatch_daemon.core.policy import BundlePolicy, Policy
 from rulwatch_daemon.cycle import in_our_names
 from rulwatch_daemon.errors import StoreError
 from rulwatch_daemon.inputs.json_cycles import CycleReader
@@ -50,7 +50,7 @@ def _file_columns(columns: Mapping[str, str]) -> dict[str, str]:
 def _file_sampling(policy: Policy, given: Sampling | None) -> Sampling | None:
     """How to cut a table's samples: as the daemon does. Only the column may have another name."""
     ours = policy.sampling
-    if not ours and isinstance(policy, RulPolicy):
+    if not ours and isinstance(policy, BundlePolicy):
         return sampling_for(policy.manifest, given, policy.settings.columns)
     if not (ours and given):
         return ours or given

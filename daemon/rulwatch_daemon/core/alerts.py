@@ -45,6 +45,10 @@ class Alerts:
         fresh = {"detail": detail, "by": None, "note": None}
         self._add_revision(engine, dict(alert) | fresh | fields)
 
+    def reword(self, engine: Engine, alert: Alert, detail: str, **fields: Any) -> None:
+        """A revision that leaves it as it stands, with the signature of whoever acknowledged it."""
+        self.change(engine, alert, detail, by=alert.by, note=alert.note, **fields)
+
     def _add_revision(self, engine: Engine, fields: dict[str, Any]) -> None:
         names = {"fleet": engine.fleet, "engine": engine.name, "replay": engine.replayed}
         # Two episodes can begin at one cycle. Subscribers must not take the second for a repeat.
@@ -111,9 +115,9 @@ def _why_calm(engine: Engine, alert: Alert, finding: Finding) -> str:
 
 
 def _figures(finding: Finding, threshold: float) -> dict[str, Any]:
-    prediction, evidence = finding.prediction, finding.evidence
+    prediction = finding.prediction
     return prediction.model_dump(include={"cycle", "rul", "lower", "confidence", "bundle"}) | {
         "due": prediction.due,
         "threshold": threshold,
-        "evidence": [{"sensor": sensor, "drift": drift} for sensor, drift in evidence()],
+        "evidence": finding.sensors_moved(),
     }

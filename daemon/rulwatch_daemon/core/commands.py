@@ -4,6 +4,7 @@ from typing import assert_never
 
 from rulwatch_daemon.core.context import Context
 from rulwatch_daemon.core.decision import screen
+from rulwatch_daemon.core.inherited import is_handed_over
 from rulwatch_daemon.core.lives import move, overhaul, retire
 from rulwatch_daemon.core.routing import reprocess
 from rulwatch_daemon.cycle import Cycle, Form, in_our_names
@@ -84,7 +85,7 @@ def _acknowledge(context: Context, engine: Engine, ack: Ack) -> str:
         )
     if alert.state != "acknowledged":
         context.alerts.change(engine, alert, alert.detail, state="acknowledged", **ack.signature())
-    if alert.kind == "scorecard":  # it tells of the past, so nothing else would end it
+    if alert.kind == "scorecard" or is_handed_over(alert):  # nothing else would end it
         context.alerts.clear(engine, alert.kind, alert.detail, **ack.signature())
     return f"acknowledged {alert.id} ({alert.severity}): {alert.detail}"
 

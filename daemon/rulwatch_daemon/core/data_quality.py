@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from rulwatch_daemon.core.alerts import Alerts
-from rulwatch_daemon.core.finding import Finding
+from rulwatch_daemon.core.finding import JudgedCycle
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Alert
+from rulwatch_models.features.screening import Refusal
 
 CRITICAL_REJECTIONS = 3  # so many cycles rejected in a row make the alert critical
 RECENT = 10  # if half of so many cycles were unusable, it warns
@@ -43,14 +44,21 @@ def count_rejection(alerts: Alerts, engine: Engine, reason: str, detail: str) ->
     return True
 
 
-def judge(alerts: Alerts, policy: Policy, engine: Engine, findings: Sequence[Finding]) -> None:
-    """Bring the alert in line with the predictions of one message. The last is the newest."""
+def judge(alerts: Alerts, policy: Policy, engine: Engine, findings: Sequence[JudgedCycle]) -> None:
+    """Bring the alert in line with the cycles of one message. The last is the newest."""
     open_, newest = engine.alerts.get("data_quality"), findings[-1]
     if not (open_ or newest.faulty_sensors):
         return
     if not (open_ and engine.consecutive_rejections >= CRITICAL_REJECTIONS):
         sensors = _sensors_to_name(policy, engine, open_, findings)
-        _bring_in_line(alerts, engine, newest.prediction.cycle, sensors)
+        _bring_in_line(alerts, engine, newest.cycle, sensors)
+
+
+def raise_unjudged(alerts: Alerts, label: str, engine: Engine, cycle: int, why: Refusal) -> None:
+    """The newest cycle was stored under another bundle, and this one refuses it."""
+    detail = f"{label} cannot judge the newest cycle: {why.detail}"
+    fields = {"reason": why.reason, "cycle": cycle, "onset": cycle}
+    alerts.raise_(engine, "data_quality", "critical", detail, **fields)
 
 
 def judge_usable(alerts: Alerts, engine: Engine) -> None:
@@ -79,7 +87,7 @@ def _bring_in_line(
 
 
 def _sensors_to_name(
-    policy: Policy, engine: Engine, open_: Alert | None, findings: Sequence[Finding]
+    policy: Policy, engine: Engine, open_: Alert | None, findings: Sequence[JudgedCycle]
 ) -> dict[str, str]:
     """Those that are faulty now, and those in the alert that have not been sound for long."""
     named = open_.sensors if open_ else {}
@@ -121,5 +129,5 @@ def _describe(reason: str | None, sensors: Mapping[str, str]) -> str:
         parts.append("some of its recent cycles were unusable" + f" ({reason})" * bool(reason))
     if sensors:
         faults = ", ".join(f"{sensor} is {fault}" for sensor, fault in sensors.items())
-        parts.append(f"{faults}, so its predictions rest on the other sensors")
+        parts.append(f"{faults}, so it is judged by the other sensors")
     return "; ".join(parts)

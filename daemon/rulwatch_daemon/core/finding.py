@@ -1,8 +1,9 @@
-"""A prediction, with what else the alert rules need to know of it."""
+"""What the alert rules need to know of each cycle that a bundle has judged."""
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Prediction
@@ -12,13 +13,35 @@ from rulwatch_daemon.store.journal import Newest
 Role = Literal["next", "late", "revised"]
 
 
-class Finding(NamedTuple):
-    prediction: Prediction
+@dataclass(slots=True)
+class JudgedCycle:
+    """What a bundle of any kind says of a cycle."""
+
+    cycle: int
     role: Role
-    evidence: Callable[[], Sequence[tuple[str, float]]]  # lazy, since few predictions need it
+    evidence: Callable[[], Sequence[tuple[str, float]]]  # lazy, since few cycles need it
     faulty_sensors: Mapping[str, str]  # the lasting fault of each sensor that has one
+
+    def sensors_moved(self) -> list[dict[str, object]]:
+        """The `evidence` of an alert."""
+        return [{"sensor": sensor, "drift": drift} for sensor, drift in self.evidence()]
+
+
+@dataclass(slots=True)
+class Finding(JudgedCycle):
+    """What one that predicts RUL says."""
+
+    prediction: Prediction
     recovered_at: int | None  # the cycle at which the engine last came to read like new
     newest: Callable[[], Newest]  # what to keep beside it, if it is the engine's newest
+
+
+@dataclass(slots=True)
+class Observation(JudgedCycle):
+    """What one that only watches says."""
+
+    reason: str | None  # None unless the engine is anomalous
+    onset: int  # the cycle at which it became so
 
 
 def overhaul_command(engine: Engine, cycle: int) -> str:

@@ -1,5 +1,7 @@
 """Says which predictions a new, late or changed cycle calls for. `jobs.py` makes them.
 
+Under a bundle that only watches, they are observations, and all else is the same.
+
 A late cycle changes the state of every cycle after it, so those must be taken in again. Doing that
 for each cycle of a backlog would cost the square of their number. So each engine runs up a *debt*
 of the cycles that were taken in again, and pays it off with those that it sends. While it owes too
@@ -92,7 +94,8 @@ class Forecaster:
         self._jobs.finish(engine)
 
     def _add(self, engine: Engine, job: Job, rows: list[Row] | None = None) -> None:
-        wider = self._backfill.widen(engine, job)
+        # A watcher needs no backfill: its state at the newest cycle says whether an alert stands.
+        wider = self._backfill.widen(engine, job) if self._policy.cap else None
         self._jobs.add(engine, wider or job, None if wider else rows)
 
     def _set_aside(self, engine: Engine, late: Late, *, has_new: bool) -> None:

@@ -10,9 +10,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from time import monotonic
 
-from rulwatch_daemon.core.finding import Finding, Role
-from rulwatch_daemon.core.policy import RulPolicy
-from rulwatch_daemon.core.results import Results
+from rulwatch_daemon.core.finding import JudgedCycle, Role
+from rulwatch_daemon.core.policy import BundlePolicy
 from rulwatch_daemon.core.rounds import Lane, Round, Row, Share
 from rulwatch_daemon.engine import Engine, Progress
 from rulwatch_daemon.store.archive import Archive
@@ -29,15 +28,21 @@ class Queue:
     """An engine's jobs that are not yet wholly in a round."""
 
     jobs: deque[Job] = field(default_factory=deque)
-    findings: list[Finding] | None = None  # of the first job, once it has begun
+    findings: list[JudgedCycle] | None = None  # of the first job, once it has begun
     unseen: set[int] = field(default_factory=set)  # the late cycles of jobs that have not begun
 
 
 class Jobs:
     def __init__(
-        self, policy: RulPolicy, archive: Archive, stored: Unpredicted, results: Results
+        self,
+        policy: BundlePolicy,
+        archive: Archive,
+        stored: Unpredicted,
+        conclude: Callable[[Round], None],
     ) -> None:
-        self._policy, self._archive, self._stored, self._results = policy, archive, stored, results
+        """`conclude` runs a round, and acts on its results."""
+        self._policy, self._archive, self._stored = policy, archive, stored
+        self._conclude = conclude
         self._budget = FIRST_BUDGET
         self._round = Round(policy, self._budget)
         self._queues: dict[Engine, Queue] = {}  # in the order of their turns
@@ -162,8 +167,8 @@ class Jobs:
             return rows, reached
         # They may have been stored under another bundle.
         refused = self._policy.screen([row.readings for row in rows])
-        if rows[-1].number == newest and (refusal := refused.get(len(rows) - 1)):
-            share.refusal = refusal.reason, refusal.detail
+        if rows[-1].number == newest:
+            share.refusal = refused.get(len(rows) - 1)
         return [row for index, row in enumerate(rows) if index not in refused], reached
 
     def _is_gap_to_keep(self, engine: Engine, job: Job, lane: Lane, number: int) -> bool:
@@ -183,7 +188,7 @@ class Jobs:
 
     def _run(self) -> int:
         round_, began = self._round, monotonic()
-        self._results.record_and_judge(round_.shares, round_.run())
+        self._conclude(round_)
         for share in round_.shares:
             if share.job.id is not None:
                 note = self._stored.remove_job if share.ends_job else self._stored.note_progress

@@ -5,9 +5,10 @@ from typing import Protocol
 from rulwatch_daemon.core.alerts import Alerts
 from rulwatch_daemon.core.forecast import Forecaster
 from rulwatch_daemon.core.jobs import Jobs, NoJobs
-from rulwatch_daemon.core.policy import Policy, RulPolicy
+from rulwatch_daemon.core.policy import Policy, RulPolicy, WatchPolicy
 from rulwatch_daemon.core.recorder import Recorder
 from rulwatch_daemon.core.results import Results
+from rulwatch_daemon.core.watch import Watch
 from rulwatch_daemon.cycle import Cycle
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.archive import Archive
@@ -37,6 +38,10 @@ def judge_for(
     policy: Policy, archive: Archive, journal: Journal, alerts: Alerts, stored: Unpredicted
 ) -> tuple[Judge, Jobs | NoJobs]:
     if isinstance(policy, RulPolicy):
-        jobs = Jobs(policy, archive, stored, Results(policy, journal, alerts, stored))
-        return Forecaster(policy, archive, journal, stored, jobs), jobs
-    return Recorder(archive, journal, alerts), NoJobs()
+        conclude = Results(policy, journal, alerts, stored).conclude
+    elif isinstance(policy, WatchPolicy):
+        conclude = Watch(policy, journal, alerts).conclude
+    else:
+        return Recorder(archive, journal, alerts), NoJobs()
+    jobs = Jobs(policy, archive, stored, conclude)
+    return Forecaster(policy, archive, journal, stored, jobs), jobs

@@ -86,7 +86,7 @@ def move(context: Context, engine: Engine, command: Move) -> str:
             fields = anomaly.question(engine, alert.cycle or 0)
         fields["detail"] = f"moved from {marker}; {fields['detail']}"
         # It keeps its signature, or the mover would seem to have acknowledged or raised it.
-        context.alerts.change(engine, alert, by=alert.by, note=alert.note, **fields)
+        context.alerts.reword(engine, alert, **fields)
     context.forecaster.revise(engine)
     retake(context, engine, cycles, streak)
     if engine.watched:

@@ -12,15 +12,16 @@ from rulwatch_daemon.messages import CycleMessage
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import Store
 from rulwatch_daemon.store.steps import any_counted
-from rulwatch_models.bundles.bundle import NO_BUNDLE, Bundle, load_bundle
-from rulwatch_models.bundles.manifest import Manifest
+from rulwatch_models.bundles.bundle import NO_BUNDLE, Bundle, WatchBundle, load_any_bundle
+from rulwatch_models.bundles.manifest import AnyManifest, Manifest
 from rulwatch_models.bundles.steps import sampling_for
 from rulwatch_models.cycles.admission import UNKNOWN_LIVES, Lives
 from rulwatch_models.cycles.columns import CYCLE, IGNORE, ROLES, match_channel
 from rulwatch_models.cycles.samples import TICKS, Sampling
-from rulwatch_models.features.screening import Refusal
+from rulwatch_models.features.screening import Refusal, screen
 from rulwatch_models.inference.predictor import Predictor
 from rulwatch_models.low_rul import LowRulRule
+from rulwatch_models.watching.watcher import Watcher
 
 # What `columns` can map a field to, besides a channel.
 FIELD_ROLES = frozenset({*ROLES, *CycleMessage.model_fields, "fleet", "tag", "value", "quality"})
@@ -47,7 +48,10 @@ class Policy:
     @staticmethod
     def load(settings: Settings) -> "Policy":
         if settings.bundle != NO_BUNDLE:
-            return RulPolicy.of(load_bundle(settings.bundle), settings)
+            bundle = load_any_bundle(settings.bundle)
+            if isinstance(bundle, WatchBundle):
+                return WatchPolicy.of(bundle, settings)
+            return RulPolicy.of(bundle, settings)
         return Policy(
             settings=settings,
             label=NO_BUNDLE,
@@ -114,7 +118,32 @@ class Policy:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RulPolicy(Policy):
+class BundlePolicy(Policy):
+    """What both kinds of bundle have."""
+
+    manifest: AnyManifest
+
+    def screen(self, readings: Sequence[bytes]) -> dict[int, Refusal]:
+        return screen(self.manifest, stack(readings, len(self.manifest.channels.names)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class WatchPolicy(BundlePolicy):
+    """A bundle that only watches for anomalies."""
+
+    watcher: Watcher
+
+    @classmethod
+    def of(cls, bundle: WatchBundle, settings: Settings) -> "WatchPolicy":
+        shared = _of_any_bundle(bundle.label, bundle.manifest, settings)
+        return cls(**shared, watcher=Watcher(bundle))
+
+    def describe(self) -> str:
+        return f"{self.label}, which watches for anomalies and predicts no RUL"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RulPolicy(BundlePolicy):
     """A bundle that predicts RUL, and the thresholds for `low_rul`."""
 
     manifest: Manifest
@@ -146,7 +175,6 @@ class RulPolicy(Policy):
             **shared,
             cap=manifest.cap,
             device=predictor.device,
-            manifest=manifest,
             predictor=predictor,
             default_rule=default,
             fleet_rules=fleet_rules,
@@ -154,9 +182,6 @@ class RulPolicy(Policy):
 
     def rule(self, fleet: str) -> LowRulRule:
         return self.fleet_rules.get(fleet, self.default_rule)
-
-    def screen(self, readings: Sequence[bytes]) -> dict[int, Refusal]:
-        return self.predictor.screen(stack(readings, len(self.manifest.channels.names)))
 
     def describe(self) -> str:
         rule = self.default_rule
@@ -173,8 +198,8 @@ class RulPolicy(Policy):
         }
 
 
-def _of_any_bundle(label: str, manifest: Manifest, settings: Settings) -> dict[str, Any]:
-    """The fields of `Policy` for a bundle of any kind, once the settings are seen to fit it."""
+def _of_any_bundle(label: str, manifest: AnyManifest, settings: Settings) -> dict[str, Any]:
+    """The fields of `BundlePolicy`, once the settings are seen to fit it."""
     for name, target in settings.columns.items():
         if target not in FIELD_ROLES and not match_channel(target, manifest.channels, {}):
             raise SettingsError(
@@ -188,6 +213,7 @@ def _of_any_bundle(label: str, manifest: Manifest, settings: Settings) -> dict[s
         "settings": settings,
         "label": label,
         "channels": BundleChannels(manifest.channels, manifest.used, settings.columns),
+        "manifest": manifest,
         "lives": manifest,
         "sampling": sampling_for(manifest, sampling, settings.columns),
         "trained_step": step,

@@ -1,13 +1,12 @@
 """The judge when there is no bundle. It predicts nothing, and lets no old word pass for current."""
 
-from rulwatch_daemon.core import data_quality
+from rulwatch_daemon.core import data_quality, inherited
 from rulwatch_daemon.core.alerts import Alerts
 from rulwatch_daemon.cycle import Cycle
 from rulwatch_daemon.engine import Engine
+from rulwatch_daemon.messages import AlertKind
 from rulwatch_daemon.store.archive import Archive
 from rulwatch_daemon.store.journal import Journal
-
-UNJUDGED = "the bundle was unloaded, so this stays open until one judges it again or the life ends"
 
 
 class Recorder:
@@ -33,8 +32,7 @@ class Recorder:
     def _stand_down(self, engine: Engine) -> None:
         """Withdraw what a bundle last predicted. Its alerts stay open, and say so once."""
         self._journal.withdraw_prediction(engine)
-        for alert in list(engine.alerts.values()):
-            needs_bundle = alert.kind in ("low_rul", "anomaly") or alert.sensors
-            if needs_bundle and UNJUDGED not in alert.detail:
-                detail = f"{alert.detail}; {UNJUDGED}"
-                self._alerts.change(engine, alert, detail, by=alert.by, note=alert.note)
+        kinds: list[AlertKind] = ["low_rul", "anomaly"]
+        if (open_ := engine.alerts.get("data_quality")) and open_.sensors:
+            kinds.append("data_quality")
+        inherited.mark_unjudged(self._alerts, engine, kinds)

@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rulwatch_daemon import metrics, prospect
-from rulwatch_daemon.core import anomaly, data_quality
+from rulwatch_daemon.core import anomaly, data_quality, inherited
 from rulwatch_daemon.core.alerts import Alerts
 from rulwatch_daemon.core.finding import Finding
 from rulwatch_daemon.core.policy import RulPolicy
-from rulwatch_daemon.core.rounds import Request, Share
-from rulwatch_daemon.cycle import UnusableError
+from rulwatch_daemon.core.rounds import Request, Round, Share
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Due, Prediction
 from rulwatch_daemon.store.journal import Journal, Newest
 from rulwatch_daemon.store.unpredicted import Unpredicted
 from rulwatch_models.cycles.pace import Timing
+from rulwatch_models.features.screening import Refusal
 from rulwatch_models.inference.predictor import Predictions
 from rulwatch_models.low_rul import CLEAR_FACTOR
 
@@ -32,8 +32,8 @@ class Results:
         self._alerts = alerts
         self._stored = stored
 
-    def record_and_judge(self, shares: Sequence[Share], results: Predictions | None) -> None:
-        """`results` has a row for each request of the `shares`."""
+    def conclude(self, round_: Round) -> None:
+        shares, results = round_.shares, round_.run(self._policy.predictor.advance)
         rows = results and _Rows(self._policy, self._journal.issued, shares, results)
         row = recorded = 0
         for share in shares:
@@ -70,23 +70,20 @@ class Results:
             message = last.prediction.model_dump_json()
             self._journal.post_prediction(engine, last.prediction, message, last.newest())
         if share.refusal:
-            reason, why = share.refusal
-            detail = f"{self._policy.label} cannot judge the newest cycle: {why}"
-            fields = {"reason": reason, "cycle": share.job.newest, "onset": share.job.newest}
-            alerts.raise_(engine, "data_quality", "critical", detail, **fields)
+            label, newest = self._policy.label, share.job.newest
+            data_quality.raise_unjudged(alerts, label, engine, newest, share.refusal)
             self._journal.outdate_prediction(engine)
             alerts.judge_low_rul(engine, findings, rule)
             if findings and _is_backfilled(share, findings[-1]):
-                self._judge_refused(
-                    share, findings[-1].prediction.cycle, UnusableError(reason, why)
-                )
+                self._judge_refused(share, findings[-1].cycle, share.refusal)
         else:
             # First, since a recovery explains why `low_rul` clears.
             anomaly.judge(alerts, self._policy, engine, findings[-1])
             alerts.judge_low_rul(engine, findings, rule)
             data_quality.judge(alerts, self._policy, engine, findings)
+            inherited.mark_judged(alerts, engine, ("low_rul", "anomaly", "data_quality"))
 
-    def _judge_refused(self, share: Share, last: int, problem: UnusableError) -> None:
+    def _judge_refused(self, share: Share, last: int, problem: Refusal) -> None:
         """The cycles after `last` would have been rejected, had this bundle been loaded then."""
         engine, enough = share.engine, data_quality.CRITICAL_REJECTIONS
         number = self._stored.nth_after(engine.id, engine.life, last, enough)
@@ -96,7 +93,7 @@ class Results:
 
 def _is_backfilled(share: Share, finding: Finding) -> bool:
     """All such go on record, as after an import. Subscribers hear only where the engine stands."""
-    return finding.role == "next" and finding.prediction.cycle <= share.job.past
+    return finding.role == "next" and finding.cycle <= share.job.past
 
 
 def _is_low(finding: Finding) -> bool:
@@ -152,7 +149,7 @@ class _Rows:
         faults = results.faulty_sensors(row) if self._faulty[row] else {}
         since = engine.cycle(self._recovered[row]) if self._recovered[row] else None
         evidence, newest = partial(results.evidence, row), partial(self._newest, row, timing)
-        return Finding(prediction, request.role, evidence, faults, since, newest)
+        return Finding(request.cycle, request.role, evidence, faults, prediction, since, newest)
 
     def _newest(self, row: int, timing: Timing | None) -> Newest:
         rul = self._fused[row][0]

@@ -1,25 +1,30 @@
-"""A round is one call of the predictor, with cycles of many engines, and of a bounded size."""
+"""A round is one call of the predictor or watcher, for many engines, and of a bounded size."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rulwatch_daemon.core.finding import Finding, Role
-from rulwatch_daemon.core.policy import RulPolicy
+from rulwatch_daemon.core.finding import Role
+from rulwatch_daemon.core.policy import BundlePolicy
 from rulwatch_daemon.cycle import stack
 from rulwatch_daemon.engine import Engine, Progress
 from rulwatch_daemon.store.unpredicted import Job
+from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.cycles.pace import RecentPace, Timing
+from rulwatch_models.features.screening import Refusal
 from rulwatch_models.features.state import State
-from rulwatch_models.inference.predictor import Predictions
 
 # Work is counted in cycles that are taken into a state. Predicting one costs more. So does each
 # step of the longest lane, since only different engines can take a step together.
 PREDICTION_WORK, STEP_WORK = 15, 20
 # A lane whose cycles are all predicted fills a round just before it reaches its limit.
 _WORK_OF_A_LANE = PREDICTION_WORK + STEP_WORK - 5
+
+_Said = TypeVar("_Said")
+Advance = Callable[[Sequence[State], Ints, Ints, Floats, Bools], tuple[_Said, list[State]]]
 
 
 class Row(NamedTuple):
@@ -46,10 +51,10 @@ class Share:
 
     engine: Engine
     job: Job
-    findings: list[Finding]  # of the job's earlier shares; they are judged together, at its end
+    findings: list[Any]  # the job's `JudgedCycle`s so far, which the rules get together, at its end
     requests: list[Request] = field(default_factory=list)
     ends_job: bool = False
-    refusal: tuple[str, str] | None = None  # reason and detail, if the newest cannot be judged
+    refusal: Refusal | None = None  # if the newest cannot be judged
 
 
 @dataclass(slots=True)
@@ -65,7 +70,7 @@ class Lane:
 
 
 class Round:
-    def __init__(self, policy: RulPolicy, budget: int) -> None:
+    def __init__(self, policy: BundlePolicy, budget: int) -> None:
         self._policy, self._budget = policy, budget
         self.lanes: dict[Engine, Lane] = {}
         self.shares: list[Share] = []  # in the order of their predictions
@@ -96,10 +101,9 @@ class Round:
 
     def add(self, share: Share, lane: Lane, row: Row, role: Role | None) -> None:
         """Take a cycle in, and predict it if it has a role."""
-        time = datetime.fromisoformat(row.time).timestamp() if row.time else None
-        lane.pace, timing = lane.pace.after(
-            row.number, time, row.received, self._policy.manifest.cap
-        )
+        time, timing = datetime.fromisoformat(row.time).timestamp() if row.time else None, None
+        if cap := self._policy.cap:  # with no RUL there is nothing to date
+            lane.pace, timing = lane.pace.after(row.number, time, row.received, cap)
         self._slots.append(lane.slot)
         self._ages.append(share.engine.age(row.number))
         self._readings.append(row.readings)
@@ -115,11 +119,11 @@ class Round:
             share.requests.append(Request(row.number, row.time, role, timing if is_dated else None))
             self.work += PREDICTION_WORK
 
-    def run(self) -> Predictions | None:
-        """Move each engine on, and return the predictions of all the requests."""
+    def run(self, advance: Advance[_Said]) -> _Said | None:
+        """Move each engine on, and return what the bundle says for all the requests."""
         results, states = None, self._states
         if self._ages:
-            results, states = self._policy.predictor.advance(
+            results, states = advance(
                 states,
                 np.array(self._slots),
                 np.array(self._ages),

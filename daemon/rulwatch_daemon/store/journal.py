@@ -59,6 +59,10 @@ class Journal:
             self._store.execute(update, values)
         self._post(Event("prediction", engine.fleet, engine.name, None, message, bool(newest)))
 
+    def keep_drift(self, engine: Engine, drift: bytes) -> None:
+        """That of the newest cycle, where no prediction goes with it."""
+        self._store.execute("UPDATE engines SET drift = ? WHERE id = ?", (drift, engine.id))
+
     def outdate_prediction(self, engine: Engine) -> None:
         """Post the newest prediction again as outdated, unless it says so already."""
         query = "SELECT prediction FROM engines WHERE id = ? AND NOT outdated"
@@ -105,6 +109,9 @@ class Journal:
         )
         if self._store.execute(update, (engine.id,)).rowcount:
             self._post(Event("prediction", engine.fleet, engine.name, None, "", latest=True))
+        else:
+            forget = "UPDATE engines SET drift = NULL WHERE id = ? AND drift NOT NULL"
+            self._store.execute(forget, (engine.id,))
 
     def withdraw_all(self, engine: Engine) -> None:
         """Withdraw the prediction and the alerts under the engine's name. The history stays."""

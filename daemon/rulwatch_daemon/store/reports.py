@@ -47,10 +47,11 @@ def count_open_alerts(store: Store) -> Rows:
 
 
 def alert_severities(store: Store) -> Rows:
-    """Each watched engine, with the severity of its open `low_rul` and `data_quality` alerts."""
-    severity = "SELECT severity FROM alerts WHERE engine = id AND kind = ? AND state != 'cleared'"
-    query = f"SELECT fleet, name, lower, ({severity}), ({severity}) FROM engines WHERE {WATCHED}"
-    return store.execute(f"{query} ORDER BY lower", ("low_rul", "data_quality"))
+    """Each watched engine: the severity of its `low_rul` and `data_quality`, and its `anomaly`."""
+    open_ = "FROM alerts WHERE engine = id AND kind = ? AND state != 'cleared'"
+    alerts = f"(SELECT severity {open_}), (SELECT severity {open_}), (SELECT message {open_})"
+    query = f"SELECT fleet, name, lower, {alerts} FROM engines WHERE {WATCHED} ORDER BY lower"
+    return store.execute(query, ("low_rul", "data_quality", "anomaly"))
 
 
 def newest_drift(store: Store, engine: Engine) -> bytes | None:

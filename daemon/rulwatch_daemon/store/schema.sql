@@ -21,7 +21,7 @@ CREATE TABLE engines (
     stale       INTEGER NOT NULL DEFAULT 0,       -- not judged since bundle or thresholds changed
     lower       REAL,                             -- of `prediction`, to sort by
     prediction  TEXT,                             -- the newest message of this life
-    drift       BLOB,                             -- with it: float32 for each of meta's `sensors`
+    drift       BLOB,                             -- at the newest cycle: float32 for each of meta's `sensors`
     outdated    INTEGER NOT NULL DEFAULT 0,       -- of `prediction`, to sort by
     rejections  INTEGER NOT NULL DEFAULT 0,       -- all that `consecutive_rejections` ever counted
     behind      INTEGER NOT NULL DEFAULT 0,       -- cycles after the newest could not be used
