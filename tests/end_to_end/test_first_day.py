@@ -137,6 +137,7 @@ def test_a_site_goes_from_nothing_to_a_scored_model(
     site.run("retire", later, "--failed")
     card = site.follow("scorecard")
     assert "1 warned of, 0 missed" in card
+    assert re.search("by watch@.*\n.*None, since.*\n.* 6 ended while not predicted", card)
     assert not client.on("rul/north/+/alert/scorecard")
     assert not client.on("rul/north/+/rejected")
     assert (site.commands, site.settings) == ([], [])

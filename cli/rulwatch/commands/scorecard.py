@@ -59,9 +59,13 @@ def _lines(score: "FleetScore") -> Iterator[tuple[str, str]]:
         lives["warned"] + lives["missed"],
         lives["removed"] + lives["removed_on_alert"],
     )
+    it = score.coverage
+    is_scored = any((failed, removed, it.held, it.failed_early, it.outlived, it.undecided))
     for finding, time in score.objections.items():
         yield "Verdict", f"{_FINDINGS[finding]} ({time:%F})"
-    if not score.objections:
+    if not (score.objections or is_scored):
+        yield "Verdict", "None, since no prediction has been scored"
+    elif not score.objections:
         yield (
             "Verdict",
             "No objection" + ", but too few have failed to trust it" * (failed < _FEW_FAILURES),
@@ -74,6 +78,8 @@ def _lines(score: "FleetScore") -> Iterator[tuple[str, str]]:
     if lives["unscored"]:
         counts.append(f"{lives['unscored']:,} ended while not predicted")
     yield "Lives", ", ".join(counts)
+    if not is_scored:
+        return
     if failed:
         yield "Failures", f"{lives['warned']:,} warned of, {lives['missed']:,} missed"
     for one in score.missed_failures:
