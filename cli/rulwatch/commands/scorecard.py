@@ -70,14 +70,7 @@ def _lines(score: "FleetScore") -> Iterator[tuple[str, str]]:
             "Verdict",
             "No objection" + ", but too few have failed to trust it" * (failed < _FEW_FAILURES),
         )
-    counts = [f"{lives['running']:,} running", f"{failed:,} failed", f"{removed:,} removed"]
-    if lives["removed_on_alert"]:
-        counts[-1] += f" ({lives['removed_on_alert']:,} under low_rul)"
-    if lives["continued"]:
-        counts.append(f"{lives['continued']:,} went on under another bundle or fleet")
-    if lives["unscored"]:
-        counts.append(f"{lives['unscored']:,} ended while not predicted")
-    yield "Lives", ", ".join(counts)
+    yield "Lives", _lives(score, failed, removed)
     if not is_scored:
         return
     if failed:
@@ -91,6 +84,18 @@ def _lines(score: "FleetScore") -> Iterator[tuple[str, str]]:
     for place, (check, trials) in enumerate(score.trials.items()):
         text = f"{trials.missed:,} {_TRIALS[check]}, where {trials.allowed:,.1f} may on average"
         yield "" if place else "Trials", text
+
+
+def _lives(score: "FleetScore", failed: int, removed: int) -> str:
+    lives = score.lives
+    counts = [f"{lives['running']:,} running", f"{failed:,} failed", f"{removed:,} removed"]
+    if lives["removed_on_alert"]:
+        counts[-1] += f" ({lives['removed_on_alert']:,} under low_rul)"
+    if lives["continued"]:
+        counts.append(f"{lives['continued']:,} went on under another bundle or fleet")
+    if lives["unscored"]:
+        counts.append(f"{lives['unscored']:,} ended while not predicted")
+    return ", ".join(counts)
 
 
 def _coverage(it: "Coverage") -> Iterator[tuple[str, str]]:
