@@ -232,3 +232,16 @@ def test_the_user_may_say_what_else_is_missing(mark, frame, save, monkeypatch):
 def test_a_title_is_skipped_even_if_no_column_is_known(save):
     with pytest.raises(DataError, match="none of the columns Point, When, Level, Grade is known"):
         read_table(save("[Data]\nPoint,When,Level,Grade\nP7.flow,03/02/26 06:00,2.5,Good\n"))
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_a_frames_names_are_text_and_the_frame_is_left_as_it_was(dtype):
+    names = pd.Series([" 7", "7", "007"], dtype=dtype)
+    flows = pd.Series(["1.5", None, "2"], dtype=dtype)
+    frame = pd.DataFrame({"engine": names, "cycle": [1, 2, 1], "flow": flows})
+    frame["notes"] = [["a"], {}, None]
+    before = frame.copy()
+    table = table_from_frame(frame)
+    assert (table.names, table.engines.tolist()) == (("7", "007"), [0, 0, 1])
+    np.testing.assert_array_equal(table.readings, [[1.5], [np.nan], [2]])
+    pd.testing.assert_frame_equal(frame, before)

@@ -59,6 +59,8 @@ def predict(
         questions.check(loaded.manifest)
         table = read_files(files, request_for(loaded, dialect))
         frame = predict_table(predictor, table, last=last, questions=questions)
+        if table.why_no_times:
+            typer.echo(f"There are no due dates: {table.why_no_times}", err=True)
     write_results(frame, sys.stdout)
     refused = frame[frame["detail"] != ""]
     for reason, rows in refused.groupby("flags"):

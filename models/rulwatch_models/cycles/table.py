@@ -40,6 +40,7 @@ class Table:
     folded: bool = False  # rows were made from several of the source's, and are sorted
     sampled: Sampled | None = None
     times: Floats | None = None  # (rows,) Unix time of each cycle, if the source gives it
+    why_no_times: str | None = None  # if the source has times that could not be used
 
     def __len__(self) -> int:
         return len(self.cycles)

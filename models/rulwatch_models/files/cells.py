@@ -10,8 +10,9 @@ from shlex import quote
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
-from rulwatch_models.arrays import Floats
+from rulwatch_models.arrays import Floats, Ints
 from rulwatch_models.cycles.words import MISSING
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.sheet import Column, cell_text
@@ -43,6 +44,15 @@ def texts(column: Column) -> list[str]:
     """Each cell as it was written, without the blanks around it."""
     cells = column.cells.tolist()
     return list(map(str.strip if column.cells.dtype == object else cell_text, cells))
+
+
+def distinct_texts(column: Column) -> tuple[Ints, list[str]]:
+    """The `texts` of the cells that differ, and (rows,) the index of each row's among them.
+
+    `7` and ` 7` differ as cells, so a text may come twice.
+    """
+    codes, cells = pd.factorize(column.cells, use_na_sentinel=False)
+    return codes, texts(replace(column, cells=cells))
 
 
 def examples(column: Column, most: int = SAMPLE) -> list[str]:

@@ -32,6 +32,8 @@ _NO_READINGS = Series(np.zeros(0, np.int64), np.zeros(0))
 def fold(part: Part, request: Request) -> tuple[Table, Ints | None, Floats | None]:
     """The table, and for each of its rows the last status code and RUL, if the part has them."""
     sampling = request.dialect.sampling or _BY_CYCLE
+    # In a long table of cycles, times date the cycles, and do not tell their readings apart.
+    row_times = None if request.dialect.sampling else part.times
     part = part if request.dialect.sampling else replace(part, times=None)
     channels = part.matches.channels
     positions = _positions(part, sampling)
@@ -79,6 +81,9 @@ def fold(part: Part, request: Request) -> tuple[Table, Ints | None, Floats | Non
     if sampled and sampling.by_clock:  # a cycle's time is the start of its step
         step_of_cycle = sampled.first_steps[table.engines] + table.cycles - 1
         table = replace(table, times=step_of_cycle * sampling.step / TICKS)
+    elif row_times is not None:  # or that of its first reading
+        earliest = pd.Series(row_times[kept]).groupby(cycles.of_sample).min().to_numpy()
+        table = replace(table, times=earliest / TICKS)
 
     def last(column: np.ndarray, blank: float) -> np.ndarray:
         """Idle samples count here: an engine that has failed stands still."""

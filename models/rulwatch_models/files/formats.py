@@ -105,7 +105,12 @@ def _frame_block(name: str, frame: pd.DataFrame, first_row: int) -> Block:
 def _cells(series: "pd.Series[Any]") -> np.ndarray:
     if series.dtype.kind in "biuf":  # booleans, integers and floats
         return series.to_numpy(float, na_value=np.nan) if series.hasnans else series.to_numpy()
-    return np.array([cell_text(cell) for cell in series.astype(object).fillna("")], object)
+    if series.dtype.kind == "M":  # many rows share a time, and each is slow to write out
+        codes, times = series.factorize()
+        return np.array([*map(str, times), ""], object).take(codes)  # -1 is a missing time
+    cells = series.astype(object).to_numpy(na_value="")
+    is_text = pd.api.types.infer_dtype(cells) == "string"
+    return cells if is_text else np.array([cell_text(cell) for cell in cells], object)
 
 
 def _header(block: Block) -> tuple[str, ...] | None:

@@ -32,6 +32,8 @@ def join(source: str, parts: Sequence[Part], request: Request) -> Table:
         table, codes, ruls = fold(whole, request)
     else:
         table, codes, ruls = _row_by_row(whole), whole.status_codes, whole.ruls
+    if not request.dialect.sampling:
+        table = replace(table, why_no_times=whole.why_no_times)
     if whole.layout.status and codes is not None:
         table = _with_statuses(source, table, whole.layout.status, codes)
     return table if ruls is None else with_truth(table, ruls)
@@ -92,7 +94,16 @@ def _concatenated(source: str, parts: Sequence[Part]) -> Part:
         series=series,
         status_codes=column("status_codes", BLANK),
         ruls=column("ruls", np.nan),
+        why_no_times=_why_no_times(parts),
     )
+
+
+def _why_no_times(parts: Sequence[Part]) -> str | None:
+    """A table has times only if all of its parts have."""
+    faults = [part.why_no_times for part in parts if part.why_no_times]
+    if any(part.times is not None for part in parts):
+        faults += [f"{part.source} has no column time" for part in parts if part.times is None]
+    return next(iter(faults), None)
 
 
 def _union(matches: Sequence[Matches]) -> Matches:

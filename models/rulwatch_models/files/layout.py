@@ -65,7 +65,7 @@ def find_layout(sheet: Sheet, request: Request) -> Layout:
         raise _no_header(source, sample)
     tagged = _find_tags(source, header, sample, request)
     engine = _find_engine(source, header, tagged, request)
-    time = _find_time(source, header, sample, request) if sampling or request.channels else ()
+    time = _find_time(source, header, sample, request)
     number = None if sampling and sampling.by_clock else _find_number(source, header, request)
     if sampling and not sampling.by_clock and number is None and not (tagged and time):
         raise no_such_source(source, sampling.source, header)
@@ -77,7 +77,9 @@ def find_layout(sheet: Sheet, request: Request) -> Layout:
         source, header, [position for position in taken if position is not None], sample, request
     )
     if isinstance(readings, Matches):
-        read = [header[i] for i in (number, *time) if i is not None]
+        # Training learns nothing from a cycle's time, so it still lists that column as unused.
+        used_time = time if sampling or request.channels else ()
+        read = [header[i] for i in (number, *used_time) if i is not None]
         readings = replace(readings, unused=tuple(n for n in readings.unused if n not in read))
     return Layout(
         header,
@@ -124,7 +126,7 @@ def _find_number(source: str, header: Sequence[str], request: Request) -> int | 
 def _find_time(
     source: str, header: Sequence[str], sample: Block, request: Request
 ) -> tuple[int, ...]:
-    """The columns that hold a sample's time. Beside a counter, a table need not have any."""
+    """The columns that hold a row's time. Beside a cycle or a counter, there need be none."""
     sampling = request.dialect.sampling
     times = role_positions(TIME, header, request.columns)
     dates = role_positions(DATE, header, request.columns)

@@ -1,7 +1,8 @@
 """The rows of one source as arrays. A table is made of one such part, or of several."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -16,6 +17,7 @@ from rulwatch_models.errors import DataError
 from rulwatch_models.files.cells import (
     DecimalMark,
     decimal_mark,
+    distinct_texts,
     numbers,
     numbers_or_infinity,
     texts,
@@ -50,6 +52,7 @@ class Part:
     series: dict[str, Series]  # by channel
     status_codes: Ints | None
     ruls: Floats | None
+    why_no_times: str | None  # if the source has times, and they were dropped
 
 
 def read_part(sheet: Sheet, request: Request, file_name: str | None) -> Part:
@@ -97,6 +100,7 @@ def read_part(sheet: Sheet, request: Request, file_name: str | None) -> Part:
     if not named and not file_name:
         raise unknown_role(sheet.name, ENGINE, layout.header, ", or add a column called engine")
     engine_names, indices = named or ([file_name or ""], np.zeros(rows, np.int64))
+    times = clock.ticks()
     part = Part(
         sheet.name,
         replace(layout, status=status),
@@ -105,10 +109,11 @@ def read_part(sheet: Sheet, request: Request, file_name: str | None) -> Part:
         named_by_file=not named,
         engines=indices,
         numbers=counter,
-        times=clock.ticks(),
+        times=times,
         series=series,
         status_codes=codes,
         ruls=np.concatenate(ruls) if ruls else None,
+        why_no_times=clock.fault,
     )
     if part.named_by_file:
         _check_one_engine(part, sheet.first_block, request)
@@ -144,24 +149,32 @@ class _ColumnReader:
 
 
 class _Clock:
-    """The samples' times. Beside a counter they are optional, and dropped if they are unclear."""
+    """The rows' times. Beside a cycle or a counter they are optional, and dropped if unclear."""
 
     def __init__(self, layout: Layout, request: Request, mark: DecimalMark) -> None:
-        self._positions = layout.time
-        self._times = Times(request.dialect.date_order, mark) if layout.time else None
-        self._optional = () if layout.number is None else (DataError,)
+        self._positions, self._needed = layout.time, layout.number is None
+        self._times = Times(request.dialect.date_order, mark, cuts_cycles=self._needed)
+        self.fault: str | None = None  # why they were dropped
 
     def read(self, block: Block) -> None:
-        times, self._times = self._times, None
-        with suppress(*self._optional):
-            if times:
-                times.read(_joined([block[position] for position in self._positions]))
-                self._times = times
+        if self._positions and not self.fault:
+            with self._noting_a_fault():
+                self._times.read(_joined([block[position] for position in self._positions]))
 
     def ticks(self) -> Floats | None:
-        with suppress(*self._optional):
-            return self._times.ticks() if self._times else None
+        if self._positions and not self.fault:
+            with self._noting_a_fault():
+                return self._times.ticks()
         return None
+
+    @contextmanager
+    def _noting_a_fault(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError as error:
+            if self._needed:
+                raise
+            self.fault = str(error)
 
 
 def _joined(columns: list[Column]) -> Column:
@@ -177,7 +190,7 @@ def _joined(columns: list[Column]) -> Column:
 
 def _engines(column: Column, names: dict[str, int]) -> Ints:
     """(rows,) indices into `names`, which gains the engines that are new."""
-    codes, cells = pd.factorize(np.array(texts(column), object))
+    codes, cells = distinct_texts(column)
     indices = []
     for code, cell in enumerate(map(engine_name, cells)):
         if not cell:

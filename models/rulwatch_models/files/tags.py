@@ -17,6 +17,7 @@ from rulwatch_models.errors import DataError
 from rulwatch_models.files.cells import (
     SAMPLE,
     decimal_mark,
+    distinct_texts,
     fault,
     numbers_or_infinity,
     texts,
@@ -64,7 +65,7 @@ class TagReader:
         self._rows = 0
 
     def read(self, block: Block) -> None:
-        codes, tags = pd.factorize(np.array(texts(block[self._layout.tag]), object))
+        codes, tags = distinct_texts(block[self._layout.tag])
         codes = np.array([self._tags.setdefault(t, len(self._tags)) for t in tags], np.int64)[codes]
         column = without(block[self._layout.value], self._request.dialect.missing)
         values = numbers_or_infinity(column, self.mark)
@@ -113,7 +114,7 @@ class TagReader:
         return TagReadings(matches, series, engines, counts, status, status_codes)
 
     def _bad(self, column: Column) -> Bools:
-        codes, cells = pd.factorize(np.array(texts(column), object))
+        codes, cells = distinct_texts(column)
         return np.array([self._is_bad(cell) for cell in cells], bool)[codes]
 
     def _is_bad(self, quality: str) -> bool:

@@ -10,12 +10,18 @@ from rulwatch_models.arrays import Floats
 from rulwatch_models.cycles.samples import MAX_POSITION, TICKS
 from rulwatch_models.cycles.words import EARLIEST, LATEST, UNITS_IN_A_SECOND
 from rulwatch_models.errors import DataError
-from rulwatch_models.files.cells import DecimalMark, looks_numeric, numbers_or_infinity, texts
+from rulwatch_models.files.cells import (
+    DecimalMark,
+    distinct_texts,
+    looks_numeric,
+    numbers_or_infinity,
+)
 from rulwatch_models.files.request import DateOrder
 from rulwatch_models.files.sheet import Column
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:?\d\d)?)?")
+_ZONE = re.compile("[-+Z]")
 _WRITTEN = re.compile(
     r"(?P<date>\w+[-/. ]+\w+[-/., ]+\d+|\d{8})"
     r"(?:[t, ]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
@@ -30,8 +36,8 @@ class Times:
     rules one out.
     """
 
-    def __init__(self, order: DateOrder | None, mark: DecimalMark) -> None:
-        self._mark = mark
+    def __init__(self, order: DateOrder | None, mark: DecimalMark, *, cuts_cycles: bool) -> None:
+        self._mark, self._cuts_cycles = mark, cuts_cycles
         self._told = order is not None
         orders: tuple[DateOrder, ...] = (order,) if order else ("dmy", "mdy")
         self._blocks: dict[DateOrder, list[Floats]] = {one: [] for one in orders}
@@ -39,16 +45,16 @@ class Times:
 
     def read(self, column: Column) -> None:
         """Raise DataError if no order of the date fits every cell so far."""
-        codes, cells = pd.factorize(np.array(texts(column), object))
+        codes, cells = distinct_texts(column)
         rows = np.unique(codes, return_index=True)[1]
-        found = self._parse(cells.tolist(), column.take(rows))
+        found = self._parse(cells, column.take(rows))
         for order, ticks in found.items():
             if not (unread := np.isnan(ticks)).any():
                 self._blocks[order].append(ticks[codes])
             elif len(self._blocks) > 1:
                 del self._blocks[order]
             else:
-                raise column.error(rows[unread.argmax()], _problem(cells[unread.argmax()]))
+                raise column.error(rows[unread.argmax()], self._problem(cells[unread.argmax()]))
         if len(self._blocks) > 1 and not self._doubt:
             for row in rows[found["dmy"] != found["mdy"]][:1]:
                 problem = "may start with the day or the month; add --date-order dmy, or mdy"
@@ -71,14 +77,16 @@ class Times:
             for order in self._blocks
         }
 
-
-def _problem(cell: str) -> str:
-    if looks_numeric(cell):
-        return (
-            "is not a time since 1970; if it is a counter, give --cycle-step as a bare number, and"
-            " if it is a spreadsheet's date, format it as one"
-        )
-    return "is not a date; write it like 2026-03-02 06:00, or remove the row"
+    def _problem(self, cell: str) -> str:
+        if not self._cuts_cycles:
+            otherwise = ", or if it is a spreadsheet's date, format it as one"
+            return "is not a date; write it like 2026-03-02 06:00" + otherwise * looks_numeric(cell)
+        if looks_numeric(cell):
+            return (
+                "is not a time since 1970; if it is a counter, give --cycle-step as a bare number,"
+                " and if it is a spreadsheet's date, format it as one"
+            )
+        return "is not a date; write it like 2026-03-02 06:00, or remove the row"
 
 
 def _since_1970(values: Floats) -> Floats:
@@ -90,9 +98,15 @@ def _since_1970(values: Floats) -> Floats:
 
 
 def _from_iso(cells: list[str]) -> Floats:
-    times = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
+    # pandas 2 would give a time without a zone that of the cell before it.
+    zoned = [cell if _ZONE.search(cell, len("2026-03-02")) else _in_utc(cell) for cell in cells]
+    times = pd.to_datetime(zoned, format="ISO8601", utc=True, errors="coerce")
     ticks: Floats = np.where(times.isna(), np.nan, times.as_unit("us").astype("int64"))
     return np.where(np.abs(ticks) <= MAX_POSITION * TICKS, ticks, np.nan)
+
+
+def _in_utc(cell: str) -> str:
+    return cell + ("Z" if ":" in cell else "T00:00Z")
 
 
 def _as_iso(cell: str, order: DateOrder, told: bool) -> str:

@@ -1,7 +1,6 @@
 """The due dates of a table's predictions, as the daemon would give them."""
 
 import time
-from datetime import UTC, datetime
 
 import numpy as np
 
@@ -30,16 +29,13 @@ def due_columns(
             last_engine, pace = engine, RecentPace()
         pace, timings[row] = pace.after(cycle, when, now, cap)
     of_shown = [timings[row] for row in shown.tolist()]
-    return {
-        name: [
-            _text(timing and timing.date(rul, cap))
-            for timing, rul in zip(
-                of_shown, numbers[shown, BOUNDS.index(bound)].tolist(), strict=True
-            )
-        ]
-        for name, bound in _COLUMNS.items()
-    }
+    due = {}
+    for name, bound in _COLUMNS.items():
+        pairs = zip(of_shown, numbers[shown, BOUNDS.index(bound)].tolist(), strict=True)
+        due[name] = _texts([one.date(rul, cap) if one else None for one, rul in pairs])
+    return due
 
 
-def _text(date: int | None) -> str | None:
-    return None if date is None else f"{datetime.fromtimestamp(date, UTC):%Y-%m-%dT%H:%M:%SZ}"
+def _texts(dates: list[int | None]) -> list[str | None]:
+    texts = np.datetime_as_string(np.array(dates, "datetime64[s]"), timezone="UTC")
+    return [None if text == "NaT" else text for text in texts.tolist()]
