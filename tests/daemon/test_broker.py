@@ -252,7 +252,7 @@ def test_a_password_comes_from_a_systemd_credential_and_is_never_logged(
     (tmp_path / "mqtt-password").write_text("hunter2\n")
     daemon = make_daemon(broker, username="daemon")
     daemon.until(lambda: said(logs, "check username and password_file"))
-    (tmp_path / "mqtt-password").write_text("right\n")
+    (tmp_path / "mqtt-password").write_text("right\r\n", "utf-8-sig")  # as Windows saves it
     daemon.until(lambda: said(logs, "online"))
     assert not said(logs, "hunter2")
 

@@ -104,3 +104,9 @@ def test_nothing_that_befalls_the_page_stops_monitoring(start):
 
     daemon.process.kill()
     wait_until(lambda: not is_listening(daemon.port), "the page to end with its daemon")
+
+
+def test_a_token_saved_on_windows_is_read(tmp_path):
+    (file := tmp_path / "token").write_text("0123456789abcdef\r\n", "utf-8-sig")
+    settings = Settings(state=tmp_path, http_operator_token_file=file)
+    assert WebConfig.of(settings).operator_token == "0123456789abcdef"

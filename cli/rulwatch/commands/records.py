@@ -100,6 +100,8 @@ def import_(
         f"Stored {imported.stored:,} cycles of {len(table.names):,} engines in {fleet}."
         + (f" {known:,} more were there already." if known > 0 else "")
     )
+    if table.why_no_times:
+        typer.echo(f"Their times were not stored: {table.why_no_times}", err=True)
     for reason, count in imported.refused.items():
         typer.echo(f"{count:,} were rejected ({reason}); see `rulwatch history --brief`.", err=True)
     if imported.refused:

@@ -281,8 +281,9 @@ def _send_without_delay(_: object, __: object, sock: Any) -> None:
 
 
 def _password(settings: Settings) -> str | None:
+    file = settings.password_file
     try:
-        return settings.password_file.read_text().rstrip("\r\n") if settings.password_file else None
+        return file.read_text("utf-8-sig").rstrip("\r\n") if file else None
     except (OSError, UnicodeError):
         raise SettingsError(f"cannot read password_file {settings.password_file}") from None
 

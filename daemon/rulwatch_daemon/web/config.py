@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from codecs import BOM_UTF8
 from pathlib import Path
 from typing import Self
 
@@ -72,7 +73,7 @@ class Vitals(BaseModel):
 def _read_token(file: Path | None) -> str | None:
     if file is None:
         return None
-    if not _TOKEN.fullmatch(token := file.read_bytes().strip()):
+    if not _TOKEN.fullmatch(token := file.read_bytes().removeprefix(BOM_UTF8).strip()):
         raise SettingsError(
             f"{file} must hold a token of 16 to 512 ASCII characters without spaces; "
             "`openssl rand -hex 32` makes one"
