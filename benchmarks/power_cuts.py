@@ -138,7 +138,10 @@ def stream_through_cuts(site: Site, cuts: int, seed: int) -> Checks:
 
 def back_up_and_lose(site: Site) -> Checks:
     run = site.machine.run
-    yield "the backup timer runs", "rulwatch-backup" in run("systemctl list-timers")
+    yield (
+        "the backup timer runs",
+        run("systemctl is-active rulwatch-backup.timer; true") == "active",
+    )
     run("systemctl start rulwatch-backup")
     backup = run("ls /var/lib/rulwatch-backups/*.db")
     run("systemctl stop rulwatch; rm /var/lib/rulwatch/*; systemctl start rulwatch")
