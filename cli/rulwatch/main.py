@@ -2,8 +2,10 @@
 
 import io
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from rulwatch.commands import (
     bundle,
@@ -22,7 +24,33 @@ from rulwatch.commands import (
 )
 from rulwatch_models.errors import RulwatchError
 
+# By what a user wants to do, as in the README.
+PURPOSES = {
+    "Try it": ("demo", "data", "predict", "replay"),
+    "Connect a gateway": ("run", "doctor", "import", "reprocess"),
+    "Start with no failures": ("candidate", "overhaul", "retire", "scorecard"),
+    "Train": ("export", "train", "evaluate", "backtest", "bundle", "reproduce"),
+    "Get alerts": ("status", "ack", "park", "preview"),
+    "Run it for years": (
+        *("history", "amend", "move", "prune"),
+        *("backup", "restore", "repair", "accept-loss"),
+    ),
+}
+
+
+class ByPurpose(TyperGroup):
+    """Lists the commands in `--help` under the headings of `PURPOSES`, and in its order."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for purpose, names in PURPOSES.items():
+            for name in names:
+                self.commands[name] = self.commands.pop(name)
+                vars(self.commands[name])["rich_help_panel"] = purpose
+
+
 app = typer.Typer(
+    cls=ByPurpose,
     help="Remaining useful life, with intervals and alerts, from sensor cycles over MQTT.",
     no_args_is_help=True,
     add_completion=False,

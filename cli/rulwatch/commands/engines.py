@@ -51,8 +51,7 @@ def sent_to_daemon(declaration: Callable[..., None]) -> None:
     parameters = [*signature(declaration).parameters.values(), *shared]
     command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {one.name: one.annotation for one in parameters}
-    panel = "Tell the daemon about an engine"
-    app.command(declaration.__name__, help=declaration.__doc__, rich_help_panel=panel)(command)
+    app.command(declaration.__name__, help=declaration.__doc__)(command)
 
 
 @sent_to_daemon

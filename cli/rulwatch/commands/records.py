@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from rulwatch_models.files.request import Dialect
 
 app = typer.Typer()
-PANEL = "Work on the daemon's store"
 EXPORT_IN_MEMORY = 2**24  # bytes; a larger export waits in TMPDIR
 
 
@@ -41,7 +40,7 @@ def warn_of_loss(store: "Store", folder: Path) -> None:
         typer.echo(f"Warning: {problem}.", err=True)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def history(
     engine: EngineArgument,
     life: Annotated[int | None, typer.Option(metavar="N", help="Only this life.")] = None,
@@ -69,7 +68,7 @@ def history(
         print_table(("UTC", "life", "cycle", "kind", "what"), rows)
 
 
-@app.command("import", rich_help_panel=PANEL)
+@app.command("import")
 @reads_files
 def import_(
     files: FilesArgument,
@@ -108,7 +107,7 @@ def import_(
         raise typer.Exit(1)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def export(
     fleet: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this fleet. Repeat for more.")
@@ -134,7 +133,7 @@ def export(
         shutil.copyfileobj(spool, sys.stdout)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def preview(
     bundle: BundleSetting = None,
     threshold: ThresholdSetting = None,
@@ -160,7 +159,7 @@ def preview(
         print_preview(result)
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def backup(
     file: Annotated[Path, typer.Argument(help="The new file to write, or with --keep a folder.")],
     keep: Annotated[
@@ -180,7 +179,7 @@ def backup(
     typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB).")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def restore(
     file: Annotated[Path, typer.Argument(help="A file that `backup` wrote.")],
     replace: Annotated[
@@ -208,7 +207,7 @@ def restore(
         typer.echo("This backup was made after a loss, which stays open; see `rulwatch doctor`.")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def repair(config: ConfigOption = None, state: StateOption = None) -> None:
     """Keep all that can be read of a damaged store, while the daemon is stopped."""
     from rulwatch_daemon.admin.recovery import repair
@@ -217,7 +216,7 @@ def repair(config: ConfigOption = None, state: StateOption = None) -> None:
     typer.echo(f"Repaired: {problem}." if problem else "The store is not damaged.")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def accept_loss(config: ConfigOption = None, state: StateOption = None) -> None:
     """Go on without what the store has lost, so that the daemon is healthy again."""
     from rulwatch_daemon.admin.recovery import accept_loss
@@ -233,7 +232,7 @@ def accept_loss(config: ConfigOption = None, state: StateOption = None) -> None:
         typer.echo(f"There was no store in {folder}. The daemon goes on with a new, empty one.")
 
 
-@app.command(rich_help_panel=PANEL)
+@app.command()
 def prune(
     before: Annotated[
         datetime, typer.Option(formats=["%Y-%m-%d"], help="Lives ended before this.")
