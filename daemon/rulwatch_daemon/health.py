@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from rulwatch_daemon import systemd
 
 STALLED = 60  # seconds without a turn of the main loop
+NOT_TURNING = "the main loop is not turning"
 
 _problems: dict[str, str] = {}
 
@@ -31,6 +32,10 @@ def report(subject: str, problem: str | None) -> None:
     systemd.notify(f"STATUS={line}")
 
 
+def is_reported(subject: str) -> bool:
+    return subject in _problems
+
+
 def problems() -> tuple[str, ...]:
     """All that is wrong, oldest first. Any thread may ask."""
     return tuple(_problems.copy().values())
@@ -41,6 +46,6 @@ def verdict(heartbeat: float, reported: Sequence[str]) -> str | None:
 
     `heartbeat` is the Unix time of the main loop's last turn, since a hung loop cannot report.
     """
-    if time.time() - heartbeat > STALLED:
-        return "the main loop is not turning"
+    if time.time() - heartbeat > STALLED and NOT_TURNING not in reported:
+        reported = [*reported, NOT_TURNING]  # what was reported may be the cause, such as a repair
     return ". ".join(reported) or None

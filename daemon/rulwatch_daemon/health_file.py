@@ -8,10 +8,12 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from rulwatch_daemon import health
+from rulwatch_daemon.store.watch import inode
 
 FILE_NAME = "health.json"
 INTERVAL = 10  # seconds between two writes, if only the time has changed
@@ -25,20 +27,33 @@ NOT_RUNNING = "the daemon is not running"
 @contextmanager
 def health_file(state: Path) -> Iterator[Callable[[], None]]:
     """Yield the function that the main loop calls at each turn."""
-    written, written_at = None, 0.0
+    path = state / FILE_NAME
+    file, written, written_at = _open_locked(path), None, 0.0
 
     def update() -> None:
-        nonlocal written, written_at
+        nonlocal file, written, written_at
         problems, now = health.problems(), time.time()
         if problems != written or abs(now - written_at) > INTERVAL:
             written, written_at = problems, now
             text = json.dumps({"heartbeat": now, "problems": problems}).ljust(SIZE)
             with suppress(OSError):  # the file then grows old, which counts as unhealthy too
+                if inode(path) != os.fstat(file.fileno()).st_ino:  # it was deleted or replaced
+                    old, file = file, _open_locked(path, fcntl.LOCK_NB)
+                    old.close()
                 os.pwrite(file.fileno(), text.encode(), 0)
 
-    with (state / FILE_NAME).open("wb") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+    try:
         yield update
+    finally:
+        file.close()
+
+
+def _open_locked(path: Path, flags: int = 0) -> BinaryIO:
+    with ExitStack() as on_failure:
+        file = on_failure.enter_context(path.open("wb"))
+        fcntl.flock(file, fcntl.LOCK_EX | flags)
+        on_failure.pop_all()
+    return file
 
 
 def read_verdict(state: Path) -> str | None:

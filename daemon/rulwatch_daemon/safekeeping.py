@@ -54,24 +54,29 @@ class Safekeeping:
             health.report(subject, None)
 
     def connected(self, link: Link) -> None:
-        """Compare the store with what the broker knows, before a mark of ours replaces that."""
-        self._published = None
-        if self._brokers and self._brokers.is_kept:
-            return  # it has been compared, and the broker's mark is this store's own
-        is_first, self._brokers = not self._brokers, fetch_and_try_mark(self._settings)
-        if is_first and not self._brokers.is_kept:
+        """Compare the store with what the broker knows, before a mark of ours replaces that.
+
+        The topic is tried at each connection. If the ACL has changed, a broker that refuses by
+        hanging up would otherwise end every connection at the mark, before any alert.
+        """
+        before, brokers = self._brokers, fetch_and_try_mark(self._settings)
+        if not brokers.is_kept and (not before or before.is_kept):
             log.warning(
                 "the broker keeps no mark of the store; let the daemon read and write it",
                 topic=mark_topic(self._settings),
             )
-        never_connected = is_first and self._store.recall("filters") is None
-        self._compare(self._brokers.mark, others_session=link.session_present and never_connected)
+        if not (before and before.is_kept):  # or else the broker's mark is this store's own
+            never_connected = not before and self._store.recall("filters") is None
+            self._compare(brokers.mark, others_session=link.session_present and never_connected)
+        # Only now, so that a comparison which could not be written down is made again.
+        self._brokers, self._published = brokers, None
         self.refresh()
 
     def publish_mark(self, link: Link, *, now: bool = False) -> None:
         """Never before the store has been compared with the mark that this replaces."""
         mark, last = self._store.mark, self._published
-        if not (self._brokers and self._brokers.is_kept) or (last and last.changes == mark.changes):
+        may_write = self._brokers and self._brokers.may_write
+        if not may_write or (last and last.changes == mark.changes):
             return
         is_news = not last or (last.store, last.real) != (mark.store, mark.real)
         if now or is_news or time.monotonic() >= self._next_mark:

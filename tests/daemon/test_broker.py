@@ -10,6 +10,7 @@ from paho.mqtt.client import MQTTv5
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
+from rulwatch_daemon import batches
 from rulwatch_daemon.admin.doctor import check_broker
 from rulwatch_daemon.errors import BrokerError
 from rulwatch_daemon.mqtt import link
@@ -131,15 +132,13 @@ def test_overload_is_pushed_back_to_the_broker_and_nothing_is_dropped(
     for cycle in life():
         client.publish(CYCLE, cycle)
     daemon.until(lambda: len(client.on(PREDICTION)) == len(life()))
-    assert 10 <= max(sizes) <= 30  # paho reads one more packet for each publish in flight
+    assert max(sizes) == 10
 
 
 def test_what_was_read_on_a_lost_connection_is_not_acknowledged_on_the_next(
     broker, subscribe, make_daemon, monkeypatch
 ):
-    monkeypatch.setattr(
-        "rulwatch_daemon.service.MAX_TRANSACTION", 0
-    )  # one message for each transaction
+    monkeypatch.setattr(batches, "MAX_TRANSACTION", 0)  # one message for each transaction
     client = subscribe(broker)
     daemon = make_daemon(broker).until_online(client)
     for cycle in life()[:20]:

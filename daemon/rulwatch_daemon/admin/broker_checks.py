@@ -13,6 +13,7 @@ from uuid import uuid4
 from rulwatch_daemon.errors import BrokerError
 from rulwatch_daemon.messages import Rejection, Response
 from rulwatch_daemon.mqtt.link import ANSWER_TIMEOUT, Delivery, Link
+from rulwatch_daemon.mqtt.mark import fetch_and_try_mark, mark_topic
 from rulwatch_daemon.mqtt.remote import temporary_id, temporary_link
 from rulwatch_daemon.mqtt.session import expiry_warning, is_too_short
 from rulwatch_daemon.mqtt.topics import ESCAPABLE
@@ -46,7 +47,8 @@ def try_broker(settings: Settings, names: Iterable[str]) -> list[str]:
     characters = _try_characters(settings, names)
     _try_subscriptions(settings)
     _try_topics(settings)
-    warnings = (_try_retained(settings, probe), _try_session(settings, probe), characters)
+    retained, session = _try_retained(settings, probe), _try_session(settings, probe)
+    warnings = (retained, session, _try_mark(settings), characters)
     return [warning for warning in warnings if warning]
 
 
@@ -114,6 +116,15 @@ def _try_session(settings: Settings, probe: str) -> str | None:
         return expiry_warning(link)
     finally:
         Link(settings, client_id).close()  # a clean start ends the session
+
+
+def _try_mark(settings: Settings) -> str | None:
+    if fetch_and_try_mark(settings).is_kept:
+        return None
+    return (
+        "a lost state folder may go unnoticed; let the daemon read and write "
+        f"{mark_topic(settings)} in the broker's ACL"
+    )
 
 
 def _try_characters(settings: Settings, names: Iterable[str]) -> str | None:

@@ -31,9 +31,11 @@ log = structlog.get_logger()
 _VERSION = version("rulwatch")
 
 
-def status(monitor: Monitor, state: Literal["online", "offline"], problems: tuple[str, ...]) -> str:
+def status(
+    monitor: Monitor, state: Literal["online", "offline"], problems: tuple[str, ...]
+) -> Status:
     policy, topics = monitor.policy, monitor.policy.settings.topics
-    known, used = policy.channels.known, policy.channels.used
+    known, used = policy.channels.known, set(policy.channels.used.names)
     return Status(
         state=state,
         name=topics.daemon,
@@ -42,13 +44,13 @@ def status(monitor: Monitor, state: Literal["online", "offline"], problems: tupl
         confidence=policy.settings.confidence,
         settings=known.settings,
         sensors=known.sensors,
-        unused=tuple(name for name in known.names if name not in used.names),
+        unused=tuple(name for name in known.names if name not in used),
         cap=policy.cap,
         cycle_topic=topics.cycle_template,
         fleets=topics.fleets,
         real_engines=monitor.engines.census().any_real,
         problems=problems,
-    ).model_dump_json()
+    )
 
 
 @dataclass
@@ -68,11 +70,17 @@ class Connection:
         store, settings = monitor.store, monitor.policy.settings
         self._topics, self._memory = settings.topics, memory
         self._topic = self._topics.of_daemon("status")
-        self._announced: tuple[object, ...] | None = None
+        self._announced: Status | None = None
         self._reposted_at = time.monotonic()
-        will = (self._topic, status(monitor, "offline", ()))
+        will = (self._topic, status(monitor, "offline", ()).model_dump_json())
         try:
-            self.link = link = Link(settings, f"rulwatch-{settings.name}", will, lasting=True)
+            self.link = link = Link(
+                settings,
+                f"rulwatch-{settings.name}",
+                will,
+                lasting=True,
+                is_echo=self._topics.is_alert,
+            )
         except BrokerError:
             memory.refusals.forget_suspects()
             memory.hung_up_on_trial = False
@@ -107,7 +115,6 @@ class Connection:
 
     def announce(self, monitor: Monitor) -> None:
         """Publish the status once subscribed, and again whenever it changes."""
-        policy = monitor.policy
         if not self.link.ready:
             return
         if self._announced is None:
@@ -116,22 +123,25 @@ class Connection:
             health.report("broker", None)
             log.info("online", broker=self.link.url)
         self._memory.session.keep_time()
-        any_real, problems = monitor.engines.census().any_real, health.problems()
-        facts = (policy.label, policy.settings.confidence, any_real, problems)
-        if self._repeat_alerts(monitor) or facts != self._announced:
-            self.sender.announce(status(monitor, "online", problems))
-            self._announced = facts
+        now = status(monitor, "online", health.problems())
+        if self._repeat_alerts(monitor) or now != self._announced:
+            self.sender.announce(now.model_dump_json())
+            self._announced = now
 
     def read(self, receiver: Receiver) -> list[Delivery]:
         """The messages that have come for the core, and can be taken now."""
-        deliveries = []
-        for delivery in self.link.take():
-            if not self.link.is_v5 and self._topics.is_alert(delivery.topic):
-                self.sender.hear_echo(delivery)
-            else:
-                deliveries.append(delivery)
         locate = partial(receiver.locate, last_packet_id=self._last_packet_id)
-        return self.order.sort(deliveries, locate)
+        return self.order.sort(self.link.take(), locate)
+
+    def keep_alive(self) -> None:
+        """Within a long transaction, when the store must not be asked, show that we live."""
+        problems = health.problems()
+        if self._announced and self._announced.problems != problems:
+            self._announced = self._announced.model_copy(update={"problems": problems})
+            text = self._announced.model_dump_json()
+            self.link.publish_once(self._topic, text.encode(), retain=True)
+            self.sender.announce(text)  # again afterwards, with a receipt
+        self.link.pump(0)
 
     def note_loss(self) -> bool:
         """Return whether the broker may have hung up in order to refuse a message."""
@@ -143,10 +153,11 @@ class Connection:
     def close(self, monitor: Monitor) -> None:
         """A clean disconnect sends no will, so say `offline` first."""
         metrics.BROKER_CONNECTED.set(0)
-        link = self.link
-        if not link.lost:
-            offline = status(monitor, "offline", health.problems())
+        link, problems = self.link, health.problems()
+        if not health.is_reported("broker"):  # or else it has been, with the cause
             health.report("broker", NOT_CONNECTED)
+        if not link.lost:
+            offline = status(monitor, "offline", problems).model_dump_json()
             mid = link.publish(self._topic, offline, retain=True)
             link.take()  # unacknowledged, so the broker keeps them for us
             with suppress(BrokerError):

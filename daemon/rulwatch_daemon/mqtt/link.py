@@ -9,16 +9,16 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import paho.mqtt.client as mqtt
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties, VariableByteIntegers
+from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from rulwatch_daemon.errors import BrokerError, SettingsError
-from rulwatch_daemon.inputs.payload import MAX_MESSAGE_BYTES
+from rulwatch_daemon.mqtt.client import Client, Receipt
+from rulwatch_daemon.mqtt.client import Delivery as Delivery
 from rulwatch_daemon.settings import Settings
 
 KEEPALIVE = 30  # seconds
@@ -37,40 +37,11 @@ _ADVICE = {
 }
 
 
-class Delivery(NamedTuple):
-    """A message from the broker."""
-
-    topic: str
-    payload: bytes
-    mid: int = 0  # its packet id, which a redelivery keeps
-    qos: int = 0
-    dup: bool = False  # whether the broker may have sent it before
-    retained: bool = False  # whether it comes because we subscribed, and so may be old
-
-
-class _Client(mqtt.Client):
-    """A client that skips the properties of incoming messages, of which we use none.
-
-    paho hangs up on some that MQTT allows and brokers pass on, such as text with a byte order mark.
-    The broker then delivers that message first on every connection, and nothing else gets through.
-    """
-
-    def _handle_publish(self) -> MQTTErrorCode:
-        if self.protocol == mqtt.MQTTv5:
-            packet, has_id = self._in_packet["packet"], self._in_packet["command"] & 0b110
-            # They follow the topic, which follows its own length, and above QoS 0 the packet id.
-            start = 2 + int.from_bytes(packet[:2]) + (2 if has_id else 0)
-            length, width = VariableByteIntegers.decode(packet[start : start + 4])  # type: ignore[no-untyped-call]
-            packet[start : start + width + length] = b"\0"
-        return super()._handle_publish()
-
-    def obey_keepalive(self, seconds: int) -> None:
-        """paho ignores a broker that asks to hear from us more often, and is then hung up on."""
-        self._keepalive = min(self._keepalive, seconds or self._keepalive)
-
-
 class Link:
-    """Connected once it is made. A `lasting` session outlives the connection."""
+    """Connected once it is made. A `lasting` session outlives the connection.
+
+    A message at QoS 0 on a topic that `is_echo` goes to `echoes`, and so waits behind no batch.
+    """
 
     def __init__(
         self,
@@ -79,16 +50,20 @@ class Link:
         will: tuple[str, str] | None = None,
         *,
         lasting: bool = False,
+        is_echo: Callable[[str], bool] = lambda _: False,
     ) -> None:
         self.url, self.client_id = str(settings.broker), client_id
         self.inbox: list[Delivery] = []
         self.inbox_since = 0.0  # monotonic time at which its first message was read
-        self.receipts: list[tuple[int, str | None]] = []  # message id, and the refusal if any
+        self.receipts: list[Receipt] = []
+        self.echoes: list[Delivery] = []
+        self._is_echo = is_echo
         self.lost: str | None = None  # why the connection ended
         self.session_present = False
         self.session_expiry: int | None = None  # in seconds, if the broker says that it has a limit
         self.window, self.max_packet = WINDOW, 2**28
         self.is_v5 = settings.mqtt_version == "5"
+        self.has_backlog = False  # whether the last `pump` had to leave something unread
         self._inbox_bytes = 0
         self._accepted = False
         self._subscribing: dict[int | None, str] = {}  # the unconfirmed filters, by message id
@@ -119,12 +94,13 @@ class Link:
             self._client.unsubscribe(one)
 
     def publish(self, topic: str, payload: str, *, retain: bool = False) -> int:
-        """Send at QoS 1, and return the message id that its receipt will carry."""
-        return self._client.publish(topic, payload, qos=1, retain=retain).mid
+        """Send at QoS 1 with the next `pump`, and return the id that its receipt will carry."""
+        return self._client.send(topic, payload.encode(), 1, retain=retain)
 
     def publish_once(self, topic: str, payload: bytes, *, retain: bool = False) -> None:
         """Send at QoS 0, as Sparkplug demands of commands."""
-        self._client.publish(topic, payload, qos=0, retain=retain)
+        self._client.send(topic, payload, 0, retain=retain)
+        self._client.flush()
 
     def take(self) -> list[Delivery]:
         deliveries, self.inbox, self._inbox_bytes = self.inbox, [], 0
@@ -133,23 +109,24 @@ class Link:
     def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
         for delivery in deliveries:
             self._client.ack(delivery.mid, delivery.qos)
+        self._client.flush()
 
     def pump(self, timeout: float) -> None:
-        """Wait up to `timeout` for traffic, then read all that is there, or until full."""
+        """Write, wait up to `timeout` for traffic, then read all that is there, or until full."""
         client, poller = self._client, select.poll()
+        client.flush()
         while not (self.lost or self.full) and isinstance(sock := client.socket(), socket.socket):
-            if client.want_write():
-                client.loop_write()
-                if self.lost:
-                    return
-            # Bytes that TLS has already decrypted do not show in a poll.
-            if not (isinstance(sock, ssl.SSLSocket) and sock.pending()):
+            if not client.has_unread:
                 poller.register(sock, select.POLLIN | select.POLLOUT * client.want_write())
                 if not any(events & ~select.POLLOUT for _, events in poller.poll(timeout * 1000)):
                     break
             client.loop_read()
             timeout = 0
+        self.has_backlog = self.full
+        if self.has_backlog:
+            client.excuse_silence()
         client.loop_misc()
+        client.flush()
 
     def wait(self, condition: Callable[[], object], seconds: float = ANSWER_TIMEOUT) -> bool:
         """Pump until `condition` holds, and return False if it does not in time."""
@@ -165,23 +142,17 @@ class Link:
     def close(self) -> None:
         """Leave cleanly, so that the broker sends no will."""
         self._client.disconnect()
+        self._client.flush()
         if sock := self._client.socket():
             sock.close()
         self.lost = self.lost or "closed"
 
     def _make_client(
         self, settings: Settings, will: tuple[str, str] | None, *, lasting: bool
-    ) -> _Client:
-        client = _Client(
-            CallbackAPIVersion.VERSION2,
-            self.client_id,
-            clean_session=None if self.is_v5 else not lasting,
-            protocol=mqtt.MQTTv5 if self.is_v5 else mqtt.MQTTv311,
-            reconnect_on_failure=False,
-            manual_ack=True,
+    ) -> Client:
+        client = Client(
+            self.client_id, self._on_delivery, self._on_receipt, is_v5=self.is_v5, lasting=lasting
         )
-        # paho scans its own window on every receipt, which halves its speed. The caller keeps ours.
-        client.max_inflight_messages = 0
         if will:
             client.will_set(*will, qos=1, retain=True)
         if settings.username:
@@ -192,8 +163,6 @@ class Link:
         client.on_connect = self._on_connect
         client.on_disconnect = self._on_disconnect
         client.on_subscribe = self._on_subscribe
-        client.on_message = self._on_message
-        client.on_publish = self._on_publish
         return client
 
     def _connect(self, settings: Settings, *, persistent: bool) -> None:
@@ -259,20 +228,17 @@ class Link:
         if refusal := next((reason for reason in reasons if reason.is_failure), None):
             self.lost = f"{self.url} refused a subscription to {filter_} ({refusal}); check its ACL"
 
-    def _on_message(self, _: object, __: object, message: mqtt.MQTTMessage) -> None:
-        try:
-            topic = message.topic
-        except UnicodeDecodeError:
-            topic = ""
+    def _on_delivery(self, delivery: Delivery) -> None:
+        if not delivery.qos and self._is_echo(delivery.topic):
+            self.echoes.append(delivery)
+            return
         if not self.inbox:
             self.inbox_since = time.monotonic()
-        payload = bytes(message.payload[: MAX_MESSAGE_BYTES + 1])  # enough to reject it by size
-        self._inbox_bytes += len(payload)
-        flags = message.mid, message.qos, message.dup, message.retain
-        self.inbox.append(Delivery(topic, payload, *flags))
+        self._inbox_bytes += len(delivery.payload)
+        self.inbox.append(delivery)
 
-    def _on_publish(self, _: object, __: object, mid: int, reason: ReasonCode, ___: object) -> None:
-        self.receipts.append((mid, str(reason) if reason.is_failure else None))
+    def _on_receipt(self, receipt: Receipt) -> None:
+        self.receipts.append(receipt)
 
 
 def _send_without_delay(_: object, __: object, sock: Any) -> None:

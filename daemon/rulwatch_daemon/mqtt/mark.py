@@ -4,18 +4,24 @@ It has a topic of its own, because a crash replaces the status with the will, wh
 the connection.
 """
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from rulwatch_daemon.errors import BrokerError
 from rulwatch_daemon.mqtt.link import Link
-from rulwatch_daemon.mqtt.remote import temporary_link
+from rulwatch_daemon.mqtt.remote import RETAINED_WAIT, temporary_link
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store.mark import Mark
 
 
 class BrokersMark(NamedTuple):
     mark: Mark | None
-    is_kept: bool  # whether the daemon is proven to be allowed to write it and read it back
+    may_write: bool  # whether the broker took a publish on the topic, as far as it says
+    was_heard: bool  # whether that came back, which proves that the daemon may write and read
+
+    @property
+    def is_kept(self) -> bool:
+        return self.may_write and self.was_heard
 
 
 def mark_topic(settings: Settings) -> str:
@@ -23,28 +29,43 @@ def mark_topic(settings: Settings) -> str:
 
 
 def fetch_mark(settings: Settings) -> Mark | None:
+    """The retained mark, if there is one that we may read."""
     with temporary_link(settings) as link:
-        return _retained(link, mark_topic(settings))
+        # Most brokers send what is retained on a topic before they answer the next request.
+        for _ in range(2):
+            _subscribe(link, settings)
+        return _retained(link)
 
 
 def fetch_and_try_mark(settings: Settings) -> BrokersMark:
-    """It has a link of its own, since a broker may hang up on a topic that its ACL lacks."""
-    topic, mark = mark_topic(settings), None
+    """Also try a publish, which is not retained and so cannot replace a mark that is slow to come.
+
+    It has a link of its own, since a broker may hang up on a topic that its ACL lacks.
+    """
     try:
         with temporary_link(settings) as link:
-            mark = _retained(link, topic)
-            link.publish(topic, (mark or Mark()).model_dump_json(), retain=True)
-            # MQTT 3.1.1 confirms even a forbidden publish, so the proof is to hear it back.
-            is_taken = link.wait(lambda: link.receipts) and not link.refusal
-            return BrokersMark(mark, is_taken and _retained(link, topic) is not None)
+            may_write = was_heard = False
+            with suppress(BrokerError):
+                for _ in range(2):  # what is retained must come before a hang-up can
+                    _subscribe(link, settings)
+                link.publish(mark_topic(settings), Mark().model_dump_json())
+                may_write = link.wait(lambda: link.receipts) and not link.refusal
+                # MQTT 3.1.1 confirms even a forbidden publish, so the proof is to hear it back.
+                was_heard = may_write and link.wait(lambda: _has_echo(link), RETAINED_WAIT)
+            return BrokersMark(_retained(link), may_write and not link.lost, was_heard)
     except BrokerError:
-        return BrokersMark(mark, False)
+        return BrokersMark(None, False, False)
 
 
-def _retained(link: Link, topic: str) -> Mark | None:
-    # The broker sends what is retained on a topic before it answers the next request.
-    for _ in range(2):
-        link.subscribe([topic])
-        link.wait(lambda: link.ready)
-    link.acknowledge(deliveries := link.take())
-    return Mark.parse(deliveries[-1].payload) if deliveries else None
+def _subscribe(link: Link, settings: Settings) -> None:
+    link.subscribe([mark_topic(settings)], qos=0)
+    link.wait(lambda: link.ready)
+
+
+def _has_echo(link: Link) -> bool:
+    return any(not one.retained for one in link.inbox)
+
+
+def _retained(link: Link) -> Mark | None:
+    payloads = [one.payload for one in link.inbox if one.retained]
+    return Mark.parse(payloads[-1]) if payloads else None

@@ -78,7 +78,9 @@ class MqttSender:
     def send(self) -> None:
         """Note what the broker has confirmed, and fill the window again."""
         self._read_receipts()
-        if self._retry_at and time.monotonic() > self._retry_at:
+        # An echo that is overdue may only be stuck behind the messages that we have no room for.
+        may_be_unread = self._unechoed and self._link.has_backlog
+        if self._retry_at and time.monotonic() > self._retry_at and not may_be_unread:
             if self._in_flight:
                 return
             self._retry()
@@ -111,19 +113,6 @@ class MqttSender:
                 self.remove_delivered()
         return on_trial
 
-    def hear_echo(self, delivery: Delivery) -> None:
-        """MQTT 3.1.1 confirms even a forbidden publish, so only hearing an alert back is proof."""
-        waiting = self._unechoed.get(delivery.topic)
-        is_awaited = waiting and waiting[0].message.encode() == delivery.payload
-        if waiting and is_awaited and delivery.topic not in self._blocked:
-            self._deliver(waiting.popleft())
-            if not waiting:
-                del self._unechoed[delivery.topic]
-            if not self._blocked:
-                self._retry_at = None
-                if self._unechoed:
-                    self._schedule_retry()
-
     def remove_delivered(self) -> None:
         """Within a transaction, delete what was delivered."""
         self._outbox.remove(self._delivered)
@@ -137,7 +126,7 @@ class MqttSender:
         """Forget what was sent, so that all that is still in the outbox goes again."""
         self._ready: deque[Publication] = deque()  # fetched, and not yet sent
         self._blocked: set[str] = set()  # topics on which the broker refused a message
-        self._unechoed: dict[str, deque[Publication]] = {}  # by topic; see `hear_echo`
+        self._unechoed: dict[str, deque[Publication]] = {}  # by topic; see `_hear_echo`
         self._retry_at = None
         self._last_alert = self._last_other = 0  # the highest ids fetched
         self._refusals.starting_over()
@@ -190,6 +179,22 @@ class MqttSender:
                 self._refused(one, refusal)
             elif one.topic not in self._blocked and not self._needs_echo(one):
                 self._deliver(one)
+        echoes, self._link.echoes = self._link.echoes, []
+        for echo in echoes:
+            self._hear_echo(echo)
+
+    def _hear_echo(self, delivery: Delivery) -> None:
+        """MQTT 3.1.1 confirms even a forbidden publish, so only hearing an alert back is proof."""
+        waiting = self._unechoed.get(delivery.topic)
+        is_awaited = waiting and waiting[0].message.encode() == delivery.payload
+        if waiting and is_awaited and delivery.topic not in self._blocked:
+            self._deliver(waiting.popleft())
+            if not waiting:
+                del self._unechoed[delivery.topic]
+            if not self._blocked:
+                self._retry_at = None
+                if self._unechoed:
+                    self._schedule_retry()
 
     def _deliver(self, one: Publication) -> None:
         self._refusals.delivered(one)
