@@ -25,8 +25,13 @@ def strict_broker():
     """A mock of an MQTT 5 broker that grants sessions of 2 s, and one filter in a SUBSCRIBE."""
     server, filters = socket.create_server(("127.0.0.1", 0)), []
 
-    def serve() -> None:
-        with suppress(OSError), server.accept()[0] as client, client.makefile("rb") as stream:
+    def accept() -> None:
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=serve, args=server.accept()[:1], daemon=True).start()
+
+    def serve(client: socket.socket) -> None:
+        with suppress(OSError), client, client.makefile("rb") as stream:
             while first := stream.read(1):
                 length, shift, byte = 0, 0, 128
                 while byte & 128:
@@ -40,11 +45,11 @@ def strict_broker():
                         return
                     filters.append(body[5:-1].decode())
                     client.sendall(b"\x90\x04" + body[:2] + b"\x00\x01")
-                elif kind == 3:  # PUBLISH: the id follows the topic
+                elif kind == 3 and first[0] & 0b110:  # PUBLISH at QoS 1: the id follows the topic
                     start = 2 + int.from_bytes(body[:2])
                     client.sendall(b"\x40\x02" + body[start : start + 2])
 
-    threading.Thread(target=serve, daemon=True).start()
+    threading.Thread(target=accept, daemon=True).start()
     with server:
         yield SimpleNamespace(url=f"mqtt://127.0.0.1:{server.getsockname()[1]}", filters=filters)
 
@@ -54,7 +59,7 @@ def test_many_fleets_are_subscribed_to_and_a_short_session_is_unhealthy(
 ):
     daemon = make_daemon(strict_broker, fleets=list("abcde"))
     daemon.until(lambda: any(event["event"] in ("online", "offline") for event in logs))
-    assert len(set(strict_broker.filters)) == 10
+    assert len({one for one in strict_broker.filters if "/daemon/" not in one}) == 10
     [problem] = health.problems()
     assert "only 2 s" in problem
 

@@ -1,6 +1,7 @@
 """The real commands on RabbitMQ, NATS and aedes. `make test-brokers` runs these."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -38,7 +39,7 @@ def configure(broker, tmp_path):
         usual |= {"bundle": "lite", "state": "state", "http": "off"}
         lines = [f"{key} = {json.dumps(value)}\n" for key, value in (usual | settings).items()]
         (tmp_path / "rulwatch.toml").write_text("".join(lines))
-        return name
+        return (usual | settings)["name"]
 
     return configure
 
@@ -63,6 +64,7 @@ def test_following_doctors_advice_a_site_works_from_end_to_end(
     report, kind = rulwatch("doctor", *CONFIG).stdout, type(broker).__name__
     escapes = CANNOT_CARRY[kind]
     assert (f'set topic_escapes = "{escapes}"' in report) == bool(escapes)
+    assert "/mark" not in report
     assert ("set repeat_seconds" in report) == (kind == "RabbitMQ")
 
     name = configure(topic_escapes=escapes, repeat_seconds=1 if kind == "RabbitMQ" else 600)
@@ -113,3 +115,30 @@ def test_one_denied_engine_stops_no_other_and_makes_the_daemon_unhealthy(
     client.wait_for("rul/south/17/prediction", cycle=len(life()))
     wait_until(lambda: "refuses alerts" in str(client.payloads(status)[-1]["problems"]))
     assert not client.on(f"rul/south/{DENIED}/#")
+
+
+def test_the_mark_tells_of_an_old_copy_of_the_folder_under_a_name_that_needs_escapes(
+    broker, configure, rulwatch, subscribe, tmp_path
+):
+    escapes = CANNOT_CARRY[type(broker).__name__] or "."
+    configure(name="hall.2", fleets=["east"], topic_escapes=escapes)
+    client, ours = subscribe(broker, "rul/#"), "rul/daemon/hall%2E2"
+
+    def run_once(cycle: dict) -> list[str]:
+        """Return the problems that the daemon came online with."""
+        before = len(client.payloads(f"{ours}/status", state="online"))
+        daemon = rulwatch.start("run", *CONFIG)
+        status = client.wait_for(f"{ours}/status", before + 1, state="online")[before]
+        client.publish("rul/east/17/cycle", cycle)
+        client.wait_for("rul/east/17/prediction", cycle=cycle["cycle"])
+        daemon.terminate()
+        assert daemon.wait() == 0
+        return status["problems"]
+
+    assert run_once(life()[0]) == []
+    shutil.copytree(tmp_path / "state", tmp_path / "copy")
+    assert run_once(life()[1]) == []
+    shutil.rmtree(tmp_path / "state")
+    (tmp_path / "copy").rename(tmp_path / "state")
+    assert "the store ends at" in rulwatch("doctor", *CONFIG, check=False).stdout
+    assert "the store ends at" in run_once(life()[1])[0]

@@ -40,7 +40,7 @@ _ADVICE = {
 class Link:
     """Connected once it is made. A `lasting` session outlives the connection.
 
-    A message at QoS 0 on a topic that `is_echo` goes to `echoes`, and so waits behind no batch.
+    A message on a topic that `is_echo` goes to `echoes`, where it waits behind no batch.
     """
 
     def __init__(
@@ -229,9 +229,10 @@ class Link:
             self.lost = f"{self.url} refused a subscription to {filter_} ({refusal}); check its ACL"
 
     def _on_delivery(self, delivery: Delivery) -> None:
-        if not delivery.qos and self._is_echo(delivery.topic):
+        if self._is_echo(delivery.topic):
             self.echoes.append(delivery)
-            return
+            if not delivery.qos:  # or else it needs acknowledging in its turn, as on aedes
+                return
         if not self.inbox:
             self.inbox_since = time.monotonic()
         self._inbox_bytes += len(delivery.payload)

@@ -30,23 +30,20 @@ def mark_topic(settings: Settings) -> str:
 
 def fetch_mark(settings: Settings) -> Mark | None:
     """The retained mark, if there is one that we may read."""
-    with temporary_link(settings) as link:
-        # Most brokers send what is retained on a topic before they answer the next request.
-        for _ in range(2):
-            _subscribe(link, settings)
-        return _retained(link)
+    return fetch_and_try_mark(settings).mark
 
 
 def fetch_and_try_mark(settings: Settings) -> BrokersMark:
-    """Also try a publish, which is not retained and so cannot replace a mark that is slow to come.
+    """The publish that it tries is not retained, and so replaces no mark.
 
+    MQTT does not say when all that is retained has come, so its echo also serves as that sign.
     It has a link of its own, since a broker may hang up on a topic that its ACL lacks.
     """
     try:
         with temporary_link(settings) as link:
             may_write = was_heard = False
             with suppress(BrokerError):
-                for _ in range(2):  # what is retained must come before a hang-up can
+                for _ in range(2):  # on most brokers, the mark then comes before any hang-up
                     _subscribe(link, settings)
                 link.publish(mark_topic(settings), Mark().model_dump_json())
                 may_write = link.wait(lambda: link.receipts) and not link.refusal

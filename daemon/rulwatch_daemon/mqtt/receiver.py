@@ -125,7 +125,7 @@ class Receiver:
                 return CyclesIn(route.fleet, route.engine, cycles)
             return route if self._topics.route(topic) else None
         if isinstance(route, Rejection):
-            return route
+            return None if self._topics.is_alert(topic) else route  # an alert is our own, echoed
         if route.kind == "cycle":
             return CyclesIn(route.fleet, route.engine, self._read(route, message))
         if not message.payload:  # it only removes a retained command
