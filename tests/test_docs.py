@@ -1,4 +1,4 @@
-"""The README leads to every page, every link leads somewhere, and `--help` has the README's order."""
+"""The README leads to every page, every link leads somewhere, and `--help` is grouped alike."""
 
 import re
 from pathlib import Path
