@@ -35,6 +35,10 @@ def pack(timing: Timing, cap: int, rul: float, quantiles: NDArray[np.float32]) -
     return _HEAD.pack(*timing, cap, rul) + quantiles.tobytes()
 
 
+def timing_of(packed: bytes) -> Timing:
+    return Timing(*_HEAD.unpack_from(packed)[: len(Timing._fields)])
+
+
 def unpack(packed: Sequence[bytes]) -> Prospects:
     return np.frombuffer(b"".join(packed), _RECORD)
 

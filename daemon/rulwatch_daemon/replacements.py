@@ -28,8 +28,11 @@ def seen_until(prospects: Prospects) -> Floats:
 
 
 def may_outlast_sight(prospects: Prospects) -> Bools:
-    """Whether each engine has over one chance in a hundred to last beyond `seen_until`."""
-    hopeful = prospects["quantiles"][:, np.searchsorted(SCORES, NormalDist().inv_cdf(0.99))]
+    """Whether each engine has over about one chance in 40 to last beyond `seen_until`.
+
+    Further out, a bundle may allow any life at all, even to an engine with four cycles left.
+    """
+    hopeful = prospects["quantiles"][:, np.searchsorted(SCORES, 2)]
     may: Bools = hopeful >= SIGHT * prospects["cap"]
     return may
 

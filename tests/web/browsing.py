@@ -86,6 +86,10 @@ class Page:
     def text(self, selector: str) -> str:
         return " ".join(" ".join(self.texts(selector)).split())
 
+    def dates(self, selector: str) -> list[str]:
+        script = "return [...document.querySelectorAll(arguments[0])].map((one) => one.dateTime)"
+        return self.run(script, f"{selector} time")
+
     def rows(self) -> dict[str, str]:
         """The text of each engine's row, by its name."""
         rows = (" ".join(row.split()) for row in self.texts("#engines tbody tr"))

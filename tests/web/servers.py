@@ -57,8 +57,7 @@ class _Forwarder(BaseHTTPRequestHandler):
 
 
 def vitals(*problems: str) -> Vitals:
-    well = {"broker_connected": True, "store_writable": True, "metrics": ""}
-    return Vitals(heartbeat=time.time() + 3600, problems=problems, **well)
+    return Vitals(heartbeat=time.time() + 3600, problems=problems, metrics="")
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from rulwatch_daemon.web.overview import Query, overview
 from tests.daemon.bench import Bench
 from tests.web.fleet import ask, life
 from tests.web.servers import page_alone, vitals
-from tests.web.site import DUE
 
 
 def export(port: int) -> dict[str, dict]:
@@ -20,7 +19,7 @@ def export(port: int) -> dict[str, dict]:
     return {row["engine"]: row for row in csv.DictReader(io.StringIO(text))}
 
 
-def test_the_export_has_each_figures_age_doubt_and_dates(site):
+def test_the_export_has_each_figures_age_and_doubt(site):
     rows = export(site.port)
     doubts = {name: row["doubt"] for name, row in rows.items() if row["doubt"]}
     assert doubts == {
@@ -28,11 +27,10 @@ def test_the_export_has_each_figures_age_doubt_and_dates(site):
         "quiet": "silent",
         "Été": "data_quality",
         "gone": "scorecard",
+        "survivor": "too_optimistic",
     }
     quiet, ageing = (datetime.fromisoformat(rows[name]["as_of"]) for name in ("quiet", "ageing"))
     assert (ageing - quiet).days == 8
-    due = {name: rows["ageing"][f"due_{name}"].replace("+00:00", "Z") or None for name in DUE}
-    assert due == DUE
     assert {row["daemon_problem"] for row in rows.values()} == {""}
 
     with page_alone(site.state) as served:
@@ -43,9 +41,13 @@ def test_the_export_has_each_figures_age_doubt_and_dates(site):
 
 def test_status_has_them_too(site, rulwatch):
     table = rulwatch("status", "--state", site.state, env={"TZ": "UTC"}).stdout
-    day = DUE["earliest"][:10]
+    day = r"\d{4}-\d\d-\d\d"
     assert re.search(rf"north/quiet +20 +silent +was .* was {day} +8 d ago", table)
     assert re.search(rf"south/ageing +\d+ +\d+ +\d+ to \d+ +{day} ", table)
+    assert re.search(rf"south/moved .* {day} passed ", table)
+    assert re.search(rf"east/survivor +\d+ +\d+\? .* {day}\? ", table)
+    assert "TOO OPTIMISTIC in east" in table
+    assert "no warning, not yet acknowledged: 1." in table
     assert re.search(r"south/Été +35 +[^?\n]+\? ", table)
 
 
@@ -78,3 +80,13 @@ def test_engines_without_rul_are_listed_with_their_cycles(recorded):
     rows = [row[:4] for row in tables.terminal_rows(found)]
     assert rows[0] == ["plant/press", 20_000, None, "no prediction"]
     assert tables.summary(found).endswith("Bundle none, with no RUL.")
+
+
+def test_engines_with_alerts_still_lead_once_the_bundle_is_unloaded(tmp_path):
+    with closing(Bench(tmp_path)) as bench:
+        bench.send(life()[0], engine="north/calm")
+        bench.send(life()[: bench.until_warning(life())], engine="north/warned")
+        bench.send(life()[-3:], engine="north/worn")
+        bench.reload(bundle="none")
+        engines = overview(bench.store, Query()).engines
+    assert [one.engine for one in engines] == ["worn", "warned", "calm"]

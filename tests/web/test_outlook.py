@@ -12,7 +12,7 @@ from rulwatch_daemon import prospect, replacements
 from rulwatch_daemon.web.outlook import OutlookQuery, outlook
 from rulwatch_models.cycles.pace import DAY, Timing
 from rulwatch_models.inference.distribution import Distributions
-from tests.daemon.bench import Bench, implausible, life
+from tests.daemon.bench import Bench, changed, implausible, life
 
 NOW = datetime(2027, 1, 13, 12, tzinfo=UTC).timestamp()  # a Wednesday
 
@@ -61,6 +61,13 @@ def test_an_engine_at_the_cap_is_never_counted():
     assert not replacements.draw_counts(alike(5, 125, 0), np.array([100.0, 1e9])).any()
 
 
+def test_a_remote_chance_of_a_long_life_does_not_put_a_worn_engine_out_of_sight():
+    worn = alike(1, 4, 1).copy()
+    worn["quantiles"][:, prospect.SCORES > 2.3] = 125  # one chance in a hundred
+    assert not replacements.may_outlast_sight(worn)
+    assert replacements.may_outlast_sight(alike(1, 100, 10))
+
+
 def test_each_engine_falls_in_the_weeks_of_its_own_dates(bench):
     bench.send(daily(life()[:-12], days=0.5), engine="north/fast")
     bench.send(daily(life()[:-12], days=7), engine="south/slow")
@@ -105,7 +112,7 @@ def test_every_watched_engine_is_counted_or_left_out_with_a_reason(bench):
     made = outlook(bench.store, OutlookQuery(), NOW)
     assert made.counted == 3
     assert dict(made.left_out) == {"no_prediction": 1, "no_pace": 1, "stopped": 2}
-    assert dict(made.doubtful) == {"outdated": 1, "overdue": 1, "stale": 0}
+    assert made.doubtful.model_dump(exclude_defaults=True) == {"outdated": 1, "overdue": 1}
     assert made.periods[0].engines.lower == 1
     assert outlook(bench.store, OutlookQuery(fleet="replay-a"), NOW).counted == 1
 
@@ -127,3 +134,23 @@ def test_the_route_answers_for_an_empty_fleet_and_a_worn_one_and_refuses_a_bad_q
         answer = daemon.get(f"/api/outlook?{query}")
         assert answer.status == 400
         assert query.partition("=")[0] in answer.body.decode()
+
+
+def test_it_names_the_most_urgent_of_those_left_out_and_doubts_an_engine_with_an_alert(bench):
+    for number in range(25):
+        bench.send(life()[0], engine=f"north/new-{number}")
+    bench.send(daily(life()[:-5], NOW - 30 * DAY), engine="north/idle")
+    faulty = [changed(one, T50=None) for one in life()[20:35]]
+    bench.send(daily(life()[:20] + faulty), engine="north/faulty")
+    made = outlook(bench.store, OutlookQuery(), NOW)
+    assert (made.left_out_low_rul, len(made.left_out_engines), made.doubtful.alerted) == (1, 20, 1)
+    first = made.left_out_engines[0]
+    assert (first.engine, first.reason, first.low_rul) == ("idle", "stopped", "critical")
+
+
+def test_what_an_earlier_bundle_said_is_not_counted_once_none_predicts(bench):
+    bench.send(daily(life()[:-5]))
+    bench.restart(bundle="none")
+    bench.deliver([])
+    made = outlook(bench.store, OutlookQuery(), NOW)
+    assert (made.counted, made.left_out.no_prediction, made.periods) == (0, 1, [])

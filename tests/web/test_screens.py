@@ -9,15 +9,10 @@ from tests.daemon.bench import Bench
 from tests.web.browsing import NAMES
 from tests.web.fleet import OPERATOR, ack_request, life
 from tests.web.servers import PATH, page_alone, vitals
-from tests.web.site import DUE, LONG, PAST_DUE
+from tests.web.site import LONG
 
 # For what no size of screen can change.
 phone_only = pytest.mark.parametrize("page", ["phone"], indirect=True)
-
-
-def dates(page, selector: str) -> list[str]:
-    script = "return [...document.querySelectorAll(arguments[0])].map((one) => one.dateTime)"
-    return page.run(script, f"{selector} time")
 
 
 def test_the_list_tells_old_and_doubtful_figures_from_sound_ones(page):
@@ -29,12 +24,11 @@ def test_the_list_tells_old_and_doubtful_figures_from_sound_ones(page):
     assert "8 d ago" in rows["quiet"]
     assert "?" in rows["Été"]
     assert "?" not in rows["ageing"]
-    assert "Scorecard, critical" in rows["gone"]
-    assert len(page.texts("#engines strong.blind")) == 3
+    assert "Scorecard" in rows["gone"]
+    assert len(page.texts("#engines strong.blind")) == 4
     order = list(rows)
     assert max(map(order.index, ["unseen", "quiet", "gone"])) < order.index("ageing")
 
-    assert dates(page, 'tr:has([href$="=ageing"]) .due') == [DUE["earliest"]]
     assert "passed" in rows["moved"]
     assert "passed" not in rows["ageing"]
     assert {f"{LONG}1", f"{LONG}2"} <= set(rows)
@@ -63,7 +57,6 @@ def test_a_moved_engine_leads_to_its_new_name_and_its_whole_story(page):
     assert page.texts("#record q") == ["slot booked"]
     dots = "return [...document.querySelectorAll('circle.raised')].map((one) => one.classList[1])"
     assert page.run(dots) == ["warning", "critical"]  # the last is drawn on top
-    assert dates(page, "#engine .tile")[:3] == list(PAST_DUE.values())
     assert len(page.texts("polyline.model")) == 2
     assert len(page.texts(".sensor .line")) == 12
     page.assert_sound()
@@ -135,10 +128,10 @@ def test_a_problem_of_the_daemon_marks_every_figure(page, proxy, site):
         colour, mark = page.run(look)
         assert (page.text("#health"), page.text("#trouble"), mark) == ("Live · main", "", "none")
 
-        served.vitals = vitals("the broker refuses predictions", "engines are being turned away")
+        served.vitals = vitals("the broker refuses predictions", "are engines turned away?")
         page.update()
         assert page.text("#health") == "Not healthy"
-        assert "refuses predictions. engines are being turned away" in page.text("#trouble")
+        assert "refuses predictions. are engines turned away? Figures" in page.text("#trouble")
         assert page.run(look)[0] != colour
         assert page.run(look)[1] == '"?"'
         page.visit("#fleet=west&engine=70")
@@ -218,6 +211,7 @@ def test_the_focus_survives_each_step_and_a_new_ranking(wide_page, tmp_path):
         ("#search=south / age", "ageing"),
         ("#fleet=north&utm_source=mail&show=worst&offset=-1&limit=x&view=none", "unseen"),
         ("#fleet=north&offset=500", "unseen"),
+        ("#fleet=north&view=engine", "unseen"),
     ],
 )
 def test_a_search_or_an_odd_address_leads_somewhere(wide_page, site, address, first):

@@ -28,11 +28,16 @@ _GROUPS = {
     "blind": "(outdated OR in_doubt)",
 }
 # An engine that may be far worse than its prediction says ranks as if it had reached the
-# threshold, and so above every healthy one. Engines near failure share a lower bound of 0.
+# threshold, and so above every healthy one. So does one whose `low_rul` has outlasted its
+# prediction, as when the bundle is unloaded. Engines near failure share a lower bound of 0.
 _RANK = """
-    iif(outdated OR may_be_worse, min(coalesce(lower, :threshold), :threshold), lower) NULLS LAST,
+    iif(
+        outdated OR may_be_worse OR (lower IS NULL AND worst NOT NULL),
+        min(coalesce(lower, :threshold), :threshold), lower
+    ) NULLS LAST,
     iif(lower = 0, json_extract(prediction, '$.rul'), NULL),
-    coalesce(any_critical, 0) DESC, coalesce(outdated OR may_be_worse, 0) DESC, lower, fleet, name
+    coalesce(any_critical, 0) DESC, coalesce(outdated OR may_be_worse, 0) DESC, lower,
+    alerted IS NULL, fleet, name
 """
 _FULL_NAME = "(fleet || '/' || name)"
 # Most names are ASCII, for which SQLite's own lower() does the same as `plain`, and much faster.

@@ -53,6 +53,41 @@ def alert_severities(store: Store) -> Rows:
     return store.execute(f"{query} ORDER BY lower", ("low_rul", "data_quality"))
 
 
+def sum_up_misses(store: Store, bundle: str) -> Rows:
+    """Each fleet in which this bundle's trials have missed, with sums that change as those do."""
+    return store.execute(
+        "SELECT fleet, count(*), total(missed), total(position) FROM series"
+        " JOIN trials ON series = series.id AND missed NOT NULL WHERE bundle = ?"
+        " GROUP BY fleet ORDER BY fleet",
+        (bundle,),
+    )
+
+
+def sum_up_endings(store: Store) -> Any:
+    """Sums that change when a life ends, or its end is taken back."""
+    return store.execute("SELECT count(*), total(ended) FROM ended_lives").fetchone()
+
+
+def unacknowledged_misses(store: Store, fleet: str) -> list[Any]:
+    """Failures with no warning whose `scorecard` alert is still open, newest first.
+
+    Each has its fleet, name and life, and when that ended. An empty `fleet` stands for all.
+    """
+    # The subquery reads only the index, and CROSS JOIN makes SQLite begin with the few it finds.
+    return store.execute(
+        """
+        SELECT engines.fleet, name, scores.life, ended FROM alerts
+        CROSS JOIN engines ON engines.id = alerts.engine
+        CROSS JOIN scores ON scores.engine = engines.id AND fate = 'missed'
+            AND scores.life >= json_extract(message, '$.life')
+        CROSS JOIN ended_lives AS ended ON (ended.engine, ended.life) = (engines.id, scores.life)
+        WHERE alerts.rowid IN (SELECT rowid FROM alerts WHERE kind = 'scorecard')
+        AND state != 'cleared' AND ? IN ('', engines.fleet) ORDER BY ended DESC
+        """,
+        (fleet,),
+    ).fetchall()
+
+
 def newest_drift(store: Store, engine: Engine) -> bytes | None:
     return store.value("SELECT drift FROM engines WHERE id = ?", engine.id) or None
 

@@ -9,7 +9,9 @@ from pydantic import AwareDatetime, Field
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Alert, Evidence, Interval, Message, Ordinal
 from rulwatch_daemon.store import Store, reports
-from rulwatch_daemon.web.overview import Standing, moment, standings
+from rulwatch_daemon.web.objections import Objection, objections_in_force
+from rulwatch_daemon.web.overview import Standing, standings
+from rulwatch_daemon.web.times import moment
 
 MAX_POINTS = 1000
 MAX_CHANGES = 100
@@ -54,6 +56,8 @@ class Detail(Standing):
     now: AwareDatetime
     cap: int | None
     """A RUL of this many cycles stands for "this much or more". Null where nothing predicts RUL."""
+    objections: list[Objection]
+    """To the predictions for its fleet."""
     may_acknowledge: bool
     """Whether an operator's token is set, and so `/api/ack` is on."""
     moved_to: Standing | None
@@ -77,7 +81,8 @@ def detail(
     lives = _lives(store, engine)
     if not (shown := lives.get(life or engine.life)):
         return None
-    standing, *moved = standings(store, [id_ for id_ in (engine.id, engine.moved_to) if id_])
+    ids = [id_ for id_ in (engine.id, engine.moved_to) if id_]
+    standing, *moved = standings(store, ids, objections := objections_in_force(store))
     changes = reports.alert_changes(store, engine, shown.life, MAX_CHANGES)
     first, last = shown.earliest or 0, shown.newest or 0
     run = (last - first) // (MAX_POINTS - 1) + 1
@@ -86,6 +91,7 @@ def detail(
         **dict(standing),
         now=moment(time.time()),
         cap=(store.recall("policy") or {}).get("cap"),
+        objections=[one for one in objections if one.fleet == engine.fleet],
         may_acknowledge=may_acknowledge,
         moved_to=moved[0] if moved else None,
         lives=[lives[number] for number in sorted(lives, reverse=True)],

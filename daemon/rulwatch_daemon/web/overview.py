@@ -3,16 +3,20 @@
 import time
 from collections import defaultdict
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, ConfigDict, Field
 
 from rulwatch_daemon.messages import Alert, AlertKind, Message, Prediction
 from rulwatch_daemon.store import Store, ranking, reports
+from rulwatch_daemon.web.objections import Finding, Objection, objections_in_force
+from rulwatch_daemon.web.scorecard import MissedFailure, missed_failures
+from rulwatch_daemon.web.times import moment
 
 Group = Literal["all", "critical", "warning", "blind"]
-Doubt = Literal["outdated", "stale"] | AlertKind
+Doubt = Literal["outdated", "stale"] | AlertKind | Finding
+LISTED_MISSES = 3
 
 
 class Query(Message):
@@ -42,7 +46,7 @@ class Standing(Message):
     """How old the figures are: when the predicted cycle, or else the newest, ran or arrived."""
     doubt: Doubt | None
     """The gravest reason not to rely on the figures: `outdated`, the kind of an open alert other
-    than `low_rul`, or `stale`."""
+    than `low_rul`, the scorecard's objection to its fleet, or `stale`."""
     stale: bool
     """Whether it is still to be judged under a new bundle or threshold."""
     threshold: float | None
@@ -71,6 +75,12 @@ class Overview(Message):
     """Engines in the chosen fleet: all, those whose worst `low_rul`, `anomaly` or `scorecard` is
     critical, those whose worst is a warning, and those with any alert but `low_rul` or with an
     outdated prediction."""
+    objections: list[Objection]
+    """Those that stand in the chosen fleet, even after their alerts are acknowledged."""
+    missed: int
+    """Failures there that had no warning, and that nobody has acknowledged."""
+    missed_failures: list[MissedFailure]
+    """The latest 3 of those."""
     matching: int
     """Engines that fit the query, on this page and all others."""
     engines: list[Standing]
@@ -82,6 +92,8 @@ class Overview(Message):
 def overview(store: Store, query: Query, problem: str | None = None) -> Overview:
     counts, matching, ids = ranking.search_engines(store, dict(query))
     policy = store.recall("policy") or {}
+    objections = objections_in_force(store, query.fleet)
+    missed = reports.unacknowledged_misses(store, query.fleet)
     return Overview(
         now=moment(time.time()),
         problem=problem,
@@ -90,12 +102,16 @@ def overview(store: Store, query: Query, problem: str | None = None) -> Overview
         confidence=policy.get("confidence"),
         fleets=ranking.fleets(store),
         counts=counts,
+        objections=objections,
+        missed=len(missed),
+        missed_failures=missed_failures(missed[:LISTED_MISSES]),
         matching=matching,
-        engines=standings(store, ids),
+        engines=standings(store, ids, objections),
     )
 
 
-def standings(store: Store, ids: list[int]) -> list[Standing]:
+def standings(store: Store, ids: list[int], objections: list[Objection]) -> list[Standing]:
+    gravest = {one.fleet: one.finding for one in reversed(objections)}
     alerts = defaultdict(list)
     for engine, message in reports.open_alerts(store, ids):
         alerts[engine].append(Alert.model_validate_json(message))
@@ -114,7 +130,7 @@ def standings(store: Store, ids: list[int]) -> list[Standing]:
             cycle=newest,
             heard=moment(heard),
             as_of=received and _as_of(ran, received),
-            doubt=_doubt(prediction, alerts[id_], stale=stale),
+            doubt=_doubt(prediction, alerts[id_], gravest.get(fleet), stale=stale),
             stale=stale,
             threshold=rule.get("threshold"),
             critical=rule.get("critical"),
@@ -123,10 +139,6 @@ def standings(store: Store, ids: list[int]) -> list[Standing]:
         )
         found.append(standing)
     return found
-
-
-def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(int(seconds), UTC)
 
 
 def _as_of(ran: str | None, received: float) -> datetime:
@@ -139,10 +151,14 @@ def _as_of(ran: str | None, received: float) -> datetime:
     return moment(received)
 
 
-def _doubt(prediction: Prediction | None, alerts: list[Alert], *, stale: bool) -> Doubt | None:
+def _doubt(
+    prediction: Prediction | None, alerts: list[Alert], finding: Finding | None, *, stale: bool
+) -> Doubt | None:
     if prediction and prediction.outdated:
         return "outdated"
     kinds = [alert.kind for alert in alerts if alert.kind != "low_rul"]
     if kinds:
         return "silent" if "silent" in kinds else kinds[0]
+    if prediction and finding:
+        return finding
     return "stale" if stale else None

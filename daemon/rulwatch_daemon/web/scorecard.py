@@ -1,22 +1,22 @@
 """How the published predictions turned out, for the page, `rulwatch scorecard` and Prometheus."""
 
 from collections import Counter
-from datetime import UTC, datetime
+from collections.abc import Iterable
 from math import sqrt
 from statistics import NormalDist, median
-from typing import Literal, get_args
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from pydantic import AwareDatetime, ConfigDict
 
-from rulwatch_daemon.core.objecting import OPTIMISM, PESSIMISM, standing_objection
 from rulwatch_daemon.messages import Message
-from rulwatch_daemon.store import Store, scores, trials
+from rulwatch_daemon.store import Store, ranking, scores, trials
 from rulwatch_daemon.store.scores import Fate, Totals
 from rulwatch_daemon.store.trials import Check, Series
+from rulwatch_daemon.web.objections import Finding, findings
+from rulwatch_daemon.web.times import moment
 
 LISTED_FAILURES = 10
-Finding = Literal["too_optimistic", "too_pessimistic"]
 
 
 class ScoreQuery(Message):
@@ -90,6 +90,8 @@ class Scorecard(Message):
 
     bundle: str | None
     """The one in force."""
+    fleets: list[str]
+    """All that have engines to list, whichever was asked for."""
     scores: list[FleetScore]
     """By fleet, and within it those of the bundle in force first."""
 
@@ -99,7 +101,7 @@ def scorecard(store: Store, query: ScoreQuery) -> Scorecard:
     bundle = (store.recall("policy") or {}).get("bundle")
     found = [_fleet_score(store, totals) for totals in scores.totals(store, query.fleet)]
     found.sort(key=lambda one: (one.fleet, one.bundle != bundle))
-    return Scorecard(bundle=bundle, scores=found)
+    return Scorecard(bundle=bundle, fleets=ranking.fleets(store), scores=found)
 
 
 def metrics_text(store: Store) -> str:
@@ -130,26 +132,26 @@ def metrics_text(store: Store) -> str:
     return generate_latest(registry).decode()
 
 
+def missed_failures(rows: Iterable[tuple[str, str, int, float]]) -> list[MissedFailure]:
+    return [
+        MissedFailure(fleet=fleet, engine=name, life=life, reported=moment(ended))
+        for fleet, name, life, ended in rows
+    ]
+
+
 def _fleet_score(store: Store, totals: Totals) -> FleetScore:
     names = totals.fleet, totals.bundle
-    found: dict[Finding, float | None] = {
-        "too_optimistic": standing_objection(store, *names, OPTIMISM),
-        "too_pessimistic": standing_objection(store, *names, PESSIMISM),
-    }
     notices, fates = scores.notices(store, *names), Counter(totals.fates)
     return FleetScore(
         fleet=totals.fleet,
         bundle=totals.bundle,
-        objections={name: _moment(time) for name, time in found.items() if time is not None},
+        objections=findings(store, *names),
         lives={fate: fates[fate] for fate in get_args(Fate)},
         false_alarms=totals.false_alarms,
         notice=Notice(least=notices[0], median=median(notices)) if notices else None,
         coverage=_coverage(totals),
         trials={check: _trials(store, Series(*names, check)) for check in get_args(Check)},
-        missed_failures=[
-            MissedFailure(fleet=fleet, engine=name, life=life, reported=_moment(ended))
-            for fleet, name, life, ended in scores.latest_missed(store, *names, LISTED_FAILURES)
-        ],
+        missed_failures=missed_failures(scores.latest_missed(store, *names, LISTED_FAILURES)),
     )
 
 
@@ -181,7 +183,3 @@ def _wilson(share: float, observations: float) -> tuple[float, float]:
 def _trials(store: Store, series: Series) -> Trials:
     missed, allowed = len(trials.misses(store, series)), trials.allowed(store, series)
     return Trials(missed=missed, allowed=round(allowed, 2))
-
-
-def _moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(int(seconds), UTC)

@@ -65,7 +65,7 @@ def _figures(one: Standing, overview: Overview) -> list[object]:
     if one.doubt in ("outdated", "silent"):
         return [said.cycle, one.doubt, f"was {interval}", due and f"was {due}"]
     mark = "?" if one.doubt or overview.problem else ""
-    return [said.cycle, cycles(floor(said.rul + 0.5)) + mark, interval, due]
+    return [said.cycle, cycles(floor(said.rul + 0.5)) + mark, interval, due and due + mark]
 
 
 def summary(overview: Overview) -> str:
@@ -81,16 +81,26 @@ def summary(overview: Overview) -> str:
     )
     if any(one.prediction and (one.doubt or overview.problem) for one in overview.engines):
         text += " A figure with a ? is in doubt."
+    text = "\n".join([text, *_bad_news(overview)])
     if not overview.engines:
         return f"No engines match.\n{text}"
     unlisted = overview.matching - len(overview.engines)
     return f"... and {unlisted:,} more; raise --limit.\n" * bool(unlisted) + text
 
 
+def _bad_news(overview: Overview) -> Iterator[str]:
+    for one in overview.objections:
+        finding = one.finding.replace("_", " ").upper()
+        yield f"The scorecard finds the bundle {finding} in {one.fleet}; see `rulwatch scorecard`."
+    if overview.missed:
+        yield f"Failures with no warning, not yet acknowledged: {overview.missed:,}."
+
+
 def _date(due: datetime, now: datetime) -> str:
     """In local time, and with the hour if it is near."""
     is_near = abs(due - now) < timedelta(days=2)
-    return due.astimezone().strftime("%Y-%m-%d %H:%M" if is_near else "%Y-%m-%d")
+    text = due.astimezone().strftime("%Y-%m-%d %H:%M" if is_near else "%Y-%m-%d")
+    return text + " passed" * (due < now)
 
 
 def _label(alert: Alert) -> str:

@@ -8,6 +8,7 @@ const FIELDS = {
   fleet: /./,
   engine: /./,
   life: NUMBER,
+  by: /^(week|month)$/,
   search: /./,
   show: /^(critical|warning|blind)$/,
   offset: NUMBER,

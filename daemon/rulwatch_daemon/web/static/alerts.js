@@ -2,20 +2,28 @@
 
 import { ackButton } from "./acknowledge.js";
 import { html } from "./dom.js";
-import { ago, alertBadge, card, colourOf, count, dueDate, isNews, muted, sentence, signature, table } from "./words.js";
+import { ago, alertBadge, card, colourOf, count, dueDate, isNews, muted, sentence, signature, signed, table } from "./words.js";
 
-export function openAlerts({ alerts, may_acknowledge, now }) {
+export function openAlerts({ alerts, life, may_acknowledge, now }) {
+  // A `scorecard` alert stays open after the life that it is about.
+  const words = (alert) => (alert.life < life ? `In life ${alert.life}, ${alert.detail}. ` : `${sentence(alert.detail)}. `);
   const row = (alert) =>
     html.div(
       { class: `card remark open ${colourOf(alert)}`, tabindex: -1, "data-key": `alert ${alert.kind}` },
       alertBadge(alert),
-      html.div({}, sentence(alert.detail), ". ", muted(ago(alert.issued, now)), signature(alert)),
+      html.div({}, words(alert), muted(ago(alert.issued, now)), evidence(alert), signature(alert)),
       may_acknowledge && alert.state === "raised" && ackButton(alert),
     );
   return alerts.map(row);
 }
 
-export function alertHistory({ changes, now }) {
+// An anomaly may have no figure to go with it but these.
+function evidence({ kind, evidence }) {
+  const moved = evidence.map(({ sensor, drift }) => `${sensor} ${signed(drift)}`).join(", ");
+  return kind === "anomaly" && moved !== "" && html.div({ class: "muted" }, `Moved most, in standard deviations: ${moved}`);
+}
+
+export function alertHistory({ changes, alerts, life, shown, now }) {
   const row = (alert) => {
     const news = isNews(alert, changes);
     const due = news && alert.state === "raised" && alert.due?.earliest;
@@ -27,6 +35,7 @@ export function alertHistory({ changes, now }) {
     ];
   };
   const columns = { Alert: "", What: "prose", Cycle: "number muted labelled", When: "number muted" };
-  const content = changes.length ? table(columns, changes.map(row), "stacked") : html.p({ class: "muted" }, "None in this life.");
+  const none = shown === life && alerts.length ? "What is open was raised in an earlier life." : "None in this life.";
+  const content = changes.length ? table(columns, changes.map(row), "stacked") : html.p({ class: "muted" }, none);
   return card("Alert history", "", content);
 }

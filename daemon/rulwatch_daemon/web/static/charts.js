@@ -20,6 +20,16 @@ export function intervalBar(interval, engine, cap) {
   );
 }
 
+// A number of engines and its range, on a track from 0 to `most`.
+export function countBar({ expected, lower, upper }, most, colour) {
+  return svg.svg(
+    { class: `bar ${colour}`, "aria-hidden": true },
+    svg.rect({ class: "track", y: 8, width: "100%", height: 4, rx: 2 }),
+    svg.rect({ class: "span", x: share(lower, most), y: 5, width: share(upper - lower, most), height: 10, rx: 3 }),
+    svg.circle({ cx: share(expected, most), cy: 10, r: 3.5 }),
+  );
+}
+
 export function driftBar(drift, widest) {
   const start = share(widest + Math.min(drift, 0), 2 * widest);
   return svg.svg(

@@ -8,9 +8,10 @@ import { byId, html, patch } from "./dom.js";
 import { lifeStory, livesTable } from "./lives.js";
 import { backToFleet } from "./places.js";
 import { loadSensors, showSensors } from "./sensors.js";
+import { objectionRemarks } from "./verdicts.js";
 import {
-  ago, alertBadge, card, clock, count, doubtText, dueDate, FLAGS, headline, intervalText, isOld, lowerText, notes,
-  percent, rulText, sentence, table, tone,
+  ago, alertBadge, card, clock, count, doubtText, dueDate, engineLink, FINDINGS, FLAGS, headline, intervalText, isOld,
+  lowerText, notes, percent, remark, rulText, sentence, signed, table, tile, tone,
 } from "./words.js";
 
 const SENSORS = 6;
@@ -27,6 +28,7 @@ export function show(engine, query) {
   patch(byId("engine"), [
     heading(engine),
     moved(engine),
+    prediction && objectionRemarks({ ...engine, bundle: prediction.bundle }),
     isCurrent ? [caveat(engine), figures(engine), openAlerts(engine), flags(engine)] : earlier(engine),
     engine.history.length > 0 && life(engine, prediction),
   ]);
@@ -55,14 +57,10 @@ function heading(engine) {
   );
 }
 
-const remark = (colour, title, ...text) => html.p({ class: `card remark ${colour}` }, html.strong({}, `${title}. `), text);
-
 function moved({ status, moved_to: to }) {
   if (!to) return status === "moved" && remark("plain", "Moved", "This engine has moved, and is no longer on record.");
-  const href = address({ fleet: to.fleet, engine: to.engine });
-  const link = html.a({ href, "data-key": href }, `${to.fleet} / ${to.engine}`);
   const who = status === "moved" ? "This engine, with its life and its alerts," : "An earlier engine of this name";
-  return remark(to.alerts.length ? tone(to) : "plain", "Moved", `${who} is now `, link, ". ", to.alerts.map(alertBadge));
+  return remark(to.alerts.length ? tone(to) : "plain", "Moved", `${who} is now `, engineLink({ fleet: to.fleet, engine: to.engine }), ". ", to.alerts.map(alertBadge));
 }
 
 function earlier({ fleet, engine, life, shown }) {
@@ -77,15 +75,11 @@ function caveat(engine) {
   if (status === "retired") return remark("plain", "Retired", "This engine is no longer watched.");
   if (prediction) {
     const since = [`These figures are for cycle ${count(prediction.cycle)}, from `, ago(as_of ?? prediction.issued, now), ". "];
-    return doubt && remark("blind", isOld(engine) ? sentence(doubt) : "In doubt", since, doubtText(doubt));
+    return doubt && !FINDINGS[doubt] && remark("blind", isOld(engine) ? sentence(doubt) : "In doubt", since, doubtText(doubt));
   }
   if (!cap) return remark("plain", "No prediction", "The daemon has no bundle that predicts remaining useful life.");
   const why = cycle === null ? "No usable cycle of this life has arrived yet." : "Its cycles have not been predicted.";
   return remark("plain", "No prediction", why);
-}
-
-function tile(title, figure, meaning) {
-  return html.div({ class: "card tile plain" }, html.span({}, title), figure, html.small({}, meaning));
 }
 
 function figures(engine) {
@@ -121,7 +115,7 @@ function predicted(engine) {
     tile("Cycles left (RUL)", figure(), `${percent(confidence)} interval: ${intervalText(prediction, cap)}`),
     tile("Lower bound", figure(lower), limit + chance),
     earliest
-      ? tile("Earliest due", figure(earliest), [later("expected"), "; ", later("latest")])
+      ? tile("Earliest due", figure(earliest), [later("expected"), due.expected && !due.latest && " or later", "; ", later("latest")])
       : tile("Earliest due", html.strong({ class: "cleared" }, "No date"), whyNone),
   ];
 }
@@ -143,12 +137,11 @@ function life(engine, prediction) {
     engine.changes.some((alert) => alert.kind === "low_rul") && key("dot warning", "alert raised"),
   ];
   const chart = lifeChart(engine, names, prediction ? tone(engine) : "cleared");
-  return card("Remaining useful life, by cycle", legend, html.div({ class: "plot" }, chart));
+  return card("Remaining useful life, by cycle", legend, html.div({ class: `plot ${prediction && engine.doubt ? "doubted" : ""}` }, chart));
 }
 
 function drift({ drift }) {
   const widest = Math.max(1, ...drift.map((one) => Math.abs(one.drift)));
-  const signed = (value) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(1);
   const rows = drift.slice(0, SENSORS).map((one) => [one.sensor, driftBar(one.drift, widest), signed(one.drift)]);
   const columns = { Sensor: "name", "From its own baseline": "drawing", Drift: "number" };
   return rows.length > 0 && card("Sensors that drifted most", "in standard deviations", table(columns, rows));

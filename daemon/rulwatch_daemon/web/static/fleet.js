@@ -4,8 +4,9 @@ import { address, turnBackIfPastEnd } from "./address.js";
 import { get, parameters } from "./api.js";
 import { intervalBar } from "./charts.js";
 import { byId, html, patch } from "./dom.js";
+import { missedRemark, objectionRemarks } from "./verdicts.js";
 import {
-  ago, alertBadge, count, dueDate, headline, intervalText, isOld, muted, notes, notice, pager, percent, table,
+  ago, alertBadge, count, dueDate, headline, intervalText, isOld, muted, notes, notice, offerFleets, pager, percent, table,
 } from "./words.js";
 
 const PAGE = 50;
@@ -22,23 +23,24 @@ const filtersOf = ({ fleet, search, show }) => ({ fleet, search, show });
 export const load = (query) => get("api/fleet", { ...filtersOf(query), offset: query.offset, limit: PAGE });
 
 export function show(overview, query) {
-  const fleets = [...new Set(["", ...overview.fleets, query.fleet ?? ""])];
-  patch(byId("fleet"), fleets.map((fleet) => html.option({ value: fleet }, fleet || "All fleets")));
+  const advice = "Open an engine to acknowledge it.";
+  const verdicts = [objectionRemarks(overview), missedRemark(overview.missed, overview.missed_failures, { advice })];
   const order = `, the most urgent first · bundle ${overview.bundle ?? "none"}`;
   const list = overview.engines.length
     ? [engines(overview), pager(query, overview.engines.length, overview.matching, PAGE, order)]
     : [nothing(overview)];
-  draw(overview.counts, list, query);
+  draw(overview, verdicts, list, query);
   turnBackIfPastEnd(query, overview.matching, PAGE);
 }
 
-export const showInstead = (notice, query) => draw({}, [notice], query);
+export const showInstead = (notice, query) => draw({ counts: {} }, [], [notice], query);
 
-function draw(counts, list, query) {
+function draw({ counts, fleets }, verdicts, list, query) {
   const filters = filtersOf(query);
   document.title = "Fleet · rulwatch";
   patch(byId("counts"), Object.keys(GROUPS).map((group) => tile(group, counts[group], filters)));
-  byId("fleet").value = query.fleet ?? "";
+  patch(byId("verdicts"), verdicts);
+  offerFleets(byId("fleet"), fleets, query);
   byId("export").href = `api/fleet.csv?${parameters(filters)}`;
   patch(byId("engines"), list);
 }
@@ -97,7 +99,8 @@ function figures(engine, cap, now) {
   const interval = intervalText(prediction, cap);
   const due = prediction.due?.earliest && dueDate(prediction.due.earliest, now);
   if (isOld(engine)) return [headline(engine, cap), muted(`was ${interval}`), null, due && muted("was ", due)];
-  return [headline(engine, cap), interval, intervalBar(prediction, engine, cap), due];
+  const marked = due && html.span({ class: !engine.doubt && "undoubted" }, due, engine.doubt && "?");
+  return [headline(engine, cap), interval, intervalBar(prediction, engine, cap), marked];
 }
 
 function nothing({ fleets }) {

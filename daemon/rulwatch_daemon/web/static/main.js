@@ -5,23 +5,28 @@ import { get } from "./api.js";
 import { byId, html, keepingFocus, patch } from "./dom.js";
 import * as engine from "./engine.js";
 import * as fleet from "./fleet.js";
+import * as outlook from "./outlook.js";
 import { backToFleet, notePlace, takePlace } from "./places.js";
+import * as scorecard from "./scorecard.js";
 import { clock, notice, sentence } from "./words.js";
 
-// To add a view NAME, give index.html a <main id="NAME-view"> and a link to #view=NAME, and list
-// here a module with `load(query)`, `show(data, query)` and `showInstead(notice, query)`.
-const VIEWS = { fleet, engine };
+// To add a view NAME, give index.html a <main id="NAME-view"> and a link with data-view="NAME", and
+// list here a module with `load(query)`, `show(data, query)` and `showInstead(notice, query)`.
+const VIEWS = { fleet, engine, outlook, scorecard };
 const REFRESH = 2000; // milliseconds
 
 let round = 0;
 let timer;
 let last; // the latest answer: the address that it was for, its data, and when it came
 
+// An engine's view needs an engine.
+const viewOf = ({ engine, view }) => (engine ? "engine" : Object.hasOwn(VIEWS, view) && view !== "engine" ? view : "fleet");
+
 async function refresh() {
   clearTimeout(timer);
   const mine = ++round;
   const query = currentQuery();
-  const name = query.engine ? "engine" : Object.hasOwn(VIEWS, query.view) ? query.view : "fleet";
+  const name = viewOf(query);
   const [health, answer] = await Promise.allSettled([get("healthz"), VIEWS[name].load(query)]);
   if (mine !== round) return; // the address has changed since
   timer = setTimeout(refresh, REFRESH);
@@ -44,7 +49,7 @@ async function refresh() {
 
 // Ages go on growing while there is no answer, so that nothing stays "just now".
 function aged({ data, at }) {
-  return { ...data, now: new Date(Date.parse(data.now) + Date.now() - at).toISOString() };
+  return { ...data, now: data.now && new Date(Date.parse(data.now) + Date.now() - at).toISOString() };
 }
 
 function unknown(error, { fleet, engine, life }) {
@@ -73,7 +78,7 @@ function report(health, error) {
 function describe(health, error) {
   if (error?.status === 401) return ["Signed out", `${sentence(error.message)}. Reload the page to give the new one.`];
   if (error && !error.status) return ["No answer", "The daemon does not answer, and may not be monitoring."];
-  const problems = [health?.problem, error?.message].filter(Boolean).map((text) => `${sentence(text)}. `);
+  const problems = [health?.problem, error?.message].filter(Boolean).map((text) => `${sentence(text)}${text.endsWith("?") ? "" : "."} `);
   if (!problems.length) return [`Live · ${health.name}`];
   return ["Not healthy", `${problems.join("")}Figures may be out of date, and alerts may not be getting out.`];
 }
@@ -82,6 +87,11 @@ function arrive() {
   const query = currentQuery();
   notePlace(query);
   byId(query.engine ? "sensor-search" : "search").value = query.search ?? "";
+  for (const link of document.querySelectorAll("[data-view]")) {
+    const { view } = link.dataset;
+    link.href = address({ view: view !== "fleet" && view, fleet: !query.engine && query.fleet });
+    link.ariaCurrent = view === viewOf(query) ? "page" : null;
+  }
   document.body.classList.add("loading");
   refresh();
 }
@@ -89,7 +99,9 @@ function arrive() {
 for (const id of ["search", "sensor-search"]) {
   byId(id).addEventListener("input", (event) => changeQuery({ search: event.target.value, offset: 0 }));
 }
-byId("fleet").addEventListener("change", (event) => changeQuery({ fleet: event.target.value, offset: 0 }));
+for (const select of document.querySelectorAll("select")) {
+  select.addEventListener("change", () => changeQuery({ [select.name]: select.value, offset: 0 }));
+}
 addEventListener("hashchange", arrive);
 addEventListener("acknowledged", refresh);
 // An answer that cannot be drawn, as after an upgrade, must not leave the last one looking live.

@@ -1,22 +1,17 @@
 // An engine's readings over the life that is shown, a small chart for each channel.
 
 import { turnBackIfPastEnd } from "./address.js";
-import { get } from "./api.js";
+import { getSeldom } from "./api.js";
 import { sensorChart } from "./charts.js";
 import { byId, html, patch } from "./dom.js";
 import { count, pager } from "./words.js";
 
 const PAGE = 12;
-const KEEP = 30000; // milliseconds; only a correction changes readings without a new cycle
 
-let kept = {};
-
-// A long life is slow to read, so it is asked for only when it may have changed.
-export async function loadSensors({ fleet, engine, shown, lives, heard }, { search, offset }) {
+// A long life is slow to read, and only a correction changes its readings without a new cycle.
+export function loadSensors({ fleet, engine, shown, lives, heard }, { search, offset }) {
   const query = { fleet, engine, life: shown, search: search?.slice(0, 300), offset, limit: PAGE };
-  const key = JSON.stringify([query, lives, heard]);
-  if (key !== kept.key || Date.now() - kept.at > KEEP) kept = { key, at: Date.now(), sensors: await get("api/sensors", query) };
-  return kept.sensors;
+  return getSeldom("api/sensors", query, [lives, heard]);
 }
 
 export function showSensors({ sensors, shown, life, doubt }, query) {

@@ -1,8 +1,20 @@
 // How figures, alerts and flags read, in every view.
 
 import { address } from "./address.js";
-import { html } from "./dom.js";
+import { html, patch } from "./dom.js";
 
+export const FINDINGS = {
+  too_optimistic: {
+    title: "Too optimistic",
+    colour: "critical",
+    meaning: "Engines fail early more often than chance allows. Do not rely on this bundle's figures or dates.",
+  },
+  too_pessimistic: {
+    title: "Too pessimistic",
+    colour: "warning",
+    meaning: "Engines outlive their intervals more often than chance allows, so this bundle's dates may be too early.",
+  },
+};
 const DOUBTS = {
   outdated: "Newer cycles have come that could not be predicted, so the engine may be far worse.",
   silent: "The engine has not reported since, so it may be far worse.",
@@ -22,7 +34,8 @@ export const FLAGS = {
 const UNITS = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
 
 export const count = (number) => number.toLocaleString("en");
-export const percent = (share) => `${+(100 * share).toFixed(1)}%`;
+export const percent = (share, digits = 1) => `${+(100 * share).toFixed(digits)}%`;
+export const signed = (value) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(1);
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const spaced = (name) => name.replaceAll("_", " ");
 export const muted = (...text) => html.span({ class: "muted" }, text);
@@ -68,7 +81,7 @@ export function tone({ alerts, doubt }) {
 }
 
 export const isOld = ({ doubt }) => doubt === "outdated" || doubt === "silent";
-export const doubtText = (doubt) => DOUBTS[doubt] ?? `See its ${spaced(doubt)} alert before relying on them.`;
+export const doubtText = (doubt) => DOUBTS[doubt] ?? FINDINGS[doubt]?.meaning ?? `See its ${spaced(doubt)} alert before relying on them.`;
 
 // The RUL, or another of an engine's figures. An old one gives way to a word; a doubtful one gets a "?".
 export function headline(engine, cap, figure = rulText(engine.prediction, cap)) {
@@ -113,6 +126,30 @@ export function notes({ status, stale, prediction }) {
 
 export function notice(title, ...paragraphs) {
   return html.div({ class: "notice" }, html.h2({}, title), paragraphs.filter(Boolean).map((text) => html.p({}, text)));
+}
+
+export const remark = (colour, title, ...text) => html.p({ class: `card remark ${colour}` }, html.strong({}, `${title}. `), text);
+
+export function tile(title, figure, meaning) {
+  return html.div({ class: "card tile plain" }, html.span({}, title), figure, html.small({}, meaning));
+}
+
+export function engineLink({ fleet, engine, life }) {
+  const href = address({ fleet, engine, life });
+  return html.a({ href, "data-key": href }, `${fleet} / ${engine}`);
+}
+
+// Without `fleets`, as when there is no answer, those that were offered stay.
+export function offerFleets(select, fleets, { fleet = "" }) {
+  const names = fleets ?? [...select.options].map((option) => option.value);
+  patch(select, [...new Set(["", ...names, fleet])].map((name) => html.option({ value: name }, name || "All fleets")));
+  select.value = fleet;
+}
+
+// The outlook and the scorecard of all fleets leave replays out.
+export function replayHint(fleets, query) {
+  const fleet = !query.fleet && fleets.find((name) => name.startsWith("replay-"));
+  return fleet && ["A replay counts only if you choose it: ", html.a({ href: address({ ...query, fleet }) }, fleet)];
 }
 
 export function card(title, aside, content) {
