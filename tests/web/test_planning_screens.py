@@ -66,6 +66,7 @@ def test_the_scorecard_gives_each_fleets_verdict_and_figures(page, site):
 
 def test_the_outlook_gives_counts_its_horizon_and_who_is_left_out(page, site):
     page.visit("#fleet=south")
+    page.run("const now = Date.now(); Date.now = () => now")  # so that no answer grows old
     page.follow("Outlook")
     found = site.get("/api/outlook?fleet=south").json
     assert page.dates(".periods") == [one["start"] for one in found["periods"]]

@@ -148,7 +148,7 @@ def outlook(store: Store, query: OutlookQuery, now: float) -> Outlook:
         confidence=confidence,
         objections=objections,
         counted=len(counted),
-        left_out=LeftOut(**Counter(reason for _, reason in left_out)),
+        left_out=LeftOut.model_validate(Counter(reason for _, reason in left_out)),
         left_out_low_rul=sum(one.low_rul is not None for one, _ in left_out),
         left_out_engines=_most_urgent(left_out),
         doubtful=_doubtful(counted, prospects, {one.fleet for one in objections}, now),
@@ -196,7 +196,7 @@ def _doubtful(
         return "stale" if engine.stale else None
 
     overdue = prospects["time"] + prospects["rul"] * prospects["pace"] < now
-    return Doubtful(**Counter(filter(None, map(reason, counted, overdue.tolist()))))
+    return Doubtful.model_validate(Counter(filter(None, map(reason, counted, overdue.tolist()))))
 
 
 def _edges(query: OutlookQuery, now: float, until: float) -> list[datetime]:
