@@ -178,6 +178,7 @@ def speed(engines: int = 10_000) -> None:
         prospects = np.resize(seen.prospects, engines)
         prospects["time"], prospects["pace"] = bench.now, DAY
         with bench.store.transaction():
+            bench.store.remember("policy", bench.policy.summary())
             bench.store.executemany(
                 "INSERT INTO engines (fleet, name, heard, heard_online, lower, prospect)"
                 " VALUES ('north', ?, 0, 0, 0, ?)",

@@ -48,4 +48,4 @@ def verdict(heartbeat: float, reported: Sequence[str]) -> str | None:
     """
     if time.time() - heartbeat > STALLED and NOT_TURNING not in reported:
         reported = [*reported, NOT_TURNING]  # what was reported may be the cause, such as a repair
-    return ". ".join(reported) or None
+    return "; and ".join(reported) or None

@@ -63,7 +63,7 @@ def test_healthz_the_status_the_command_and_systemd_agree(
         assert command.exit_code == command.stderr.startswith("Unhealthy")
         return {
             healthz(port) or "",
-            ". ".join(client.payloads(STATUS)[-1]["problems"]),
+            "; and ".join(client.payloads(STATUS)[-1]["problems"]),
             command.stderr.strip().removeprefix("Healthy").removeprefix("Unhealthy: "),
             unit.removeprefix("STATUS=online").removeprefix("STATUS=unhealthy: "),
         }
