@@ -8,7 +8,7 @@ import { count, day, FINDINGS, notice, offerFleets, percent, remark, replayHint,
 const LIVES = {
   running: "running",
   warned: "failed after a warning",
-  missed: "failed with none",
+  missed: "failed with no warning",
   removed_on_alert: "removed under an alert",
   removed: "removed with none",
   continued: "went on under another bundle or fleet",
