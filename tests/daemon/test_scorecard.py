@@ -8,7 +8,7 @@ from rulwatch_daemon.admin.transfer import import_table
 from rulwatch_daemon.admin.upkeep import prune
 from rulwatch_daemon.core import scorekeeper
 from rulwatch_daemon.web.scorecard import ScoreQuery, metrics_text, scorecard
-from tests.daemon.bench import as_table, implausible, life, shifted
+from tests.daemon.bench import as_table, implausible, life, named, shifted
 from tests.daemon.test_format_1 import STORE
 from tests.daemon.test_samples import HOURLY, samples
 
@@ -106,7 +106,8 @@ def test_a_missed_failure_is_told_at_once_and_until_someone_has_seen_it(bench):
     bench.obey("retire")
     assert told(bench) == [("raised", "missed_failure")]
     bench.obey("ack", kind="scorecard", revision=1, by="ada")
-    assert [state for state, _ in told(bench)] == ["raised", "acknowledged", "cleared"]
+    assert [state for state, _ in told(bench)] == ["raised", "cleared"]  # so one notification
+    assert bench.retained("alert/scorecard")["by"] == "ada"
     assert fates(score(bench)) == {"missed": 1}
 
 
@@ -163,8 +164,8 @@ def test_an_undone_retirement_costs_no_notice_and_is_no_false_alarm(bench):
 
 
 def test_imported_revised_and_late_predictions_are_not_scored(bench):
-    for name in ("17", "old"):
-        import_table(bench.store, bench.policy, as_table(life()[:60], name), "north")
+    for name, cycles in (("17", life()[:60]), ("old", life())):
+        import_table(bench.store, bench.policy, as_table(cycles, name), "north")
     bench.restart()
     bench.obey("retire", "north/old", failed=True)
     bench.send(*life()[61:70], life()[60])
@@ -248,7 +249,7 @@ def test_a_store_of_format_1_is_scored_from_its_upgrade(bench, tmp_path):
     bench.tend()
     bench.obey("retire", "north/quiet", failed=True)
     found = scores(bench)
-    assert [sum(one.lives[fate] for one in found) for fate in ("unscored", "missed")] == [1, 0]
+    assert [sum(one.lives[fate] for one in found) for fate in ("unscored", "missed")] == [0, 1]
     assert not any(map(counted, found))
 
 
@@ -309,3 +310,44 @@ def test_the_command_and_the_metrics_agree_and_read_no_prediction(bench, cli):
     text, names = metrics_text(bench.store), f'bundle="{it.bundle}"'
     assert f'objection{{{names},finding="too_optimistic",fleet="north"}} 1.0' in text
     assert f'lives{{{names},fate="missed",fleet="north"}} {it.lives["missed"]}.0' in text
+
+
+def test_an_alert_that_the_report_of_the_failure_brought_about_is_no_warning(make_bench):
+    bench = make_bench(**HOURLY)
+    rows = samples(len(life()), each=1)
+    lower = bench.offline(life())["lower"].tolist()
+    last = next(n for n in range(100, len(lower)) if lower[n] < min(lower[:n]) - 2)
+    bench.restart(threshold=lower[last] + 1)
+    bench.send([row | named(cycle) for row, cycle in zip(rows, life()[: last + 1], strict=False)])
+    assert not bench.changes()  # the last step is still open
+    bench.obey("overhaul", failed=True)
+    assert [state for state, _ in bench.changes()] == ["raised", "cleared"]
+    assert (fates(score(bench)), told(bench)) == ({"missed": 1}, [("raised", "missed_failure")])
+
+
+def test_a_failure_just_after_the_first_bundle_called_the_engine_sound_is_a_miss(make_bench):
+    bench = make_bench(bundle="none")
+    bench.send(life()[:70])
+    bench.reload(bundle="lite")
+    assert bench.retained()["lower"] > 50
+    bench.obey("retire", failed=True)
+    assert (fates(score(bench)), told(bench)) == ({"missed": 1}, [("raised", "missed_failure")])
+    assert counted(score(bench)) == 0
+
+
+def test_the_terminal_does_not_say_that_none_run_or_failed_while_none_is_predicted(make_bench, cli):
+    bench = make_bench(bundle="none")
+    bench.send(life()[:5])
+    bench.obey("overhaul", failed=True)
+    said = cli("scorecard", "--state", bench.settings["state"]).stdout
+    assert said.splitlines()[-1].split(None, 1) == ["Lives", "1 ended while not predicted"]
+
+
+def test_a_low_rul_that_no_bundle_judges_has_no_due_date(make_bench):
+    bench = make_bench(**HOURLY)
+    bench.send(samples(len(life()) - 5, each=1))
+    assert bench.retained("alert/low_rul")["due"]
+    bench.reload(bundle="none")
+    alert = bench.retained("alert/low_rul")
+    assert (alert["state"], alert["due"]) == ("raised", None)
+    assert "out of date" in alert["detail"]

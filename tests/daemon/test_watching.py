@@ -223,7 +223,7 @@ def test_a_bundle_that_predicts_rul_lets_no_anomaly_go_quiet(bench):
     assert HANDED_OVER in anomaly(bench)["detail"]
     acknowledge(bench)
     bench.send(*cycles[80:])
-    assert bench.changes("anomaly")[3:] == [SEEN, CLEARED]
+    assert bench.changes("anomaly")[3:] == [CLEARED]
 
 
 def test_another_watcher_clears_an_alert_only_once_it_is_seen(bench, bundles):

@@ -87,15 +87,17 @@ def _lines(score: "FleetScore") -> Iterator[tuple[str, str]]:
 
 
 def _lives(score: "FleetScore", failed: int, removed: int) -> str:
+    """Zeros are left out. Engines that run or fail with no RUL are in none of the first three."""
     lives = score.lives
-    counts = [f"{lives['running']:,} running", f"{failed:,} failed", f"{removed:,} removed"]
-    if lives["removed_on_alert"]:
-        counts[-1] += f" ({lives['removed_on_alert']:,} under low_rul)"
-    if lives["continued"]:
-        counts.append(f"{lives['continued']:,} went on under another bundle or fleet")
-    if lives["unscored"]:
-        counts.append(f"{lives['unscored']:,} ended while not predicted")
-    return ", ".join(counts)
+    on_alert = f" ({lives['removed_on_alert']:,} under low_rul)" * bool(lives["removed_on_alert"])
+    counts = {
+        "running": lives["running"],
+        "failed": failed,
+        f"removed{on_alert}": removed,
+        "went on under another bundle or fleet": lives["continued"],
+        "ended while not predicted": lives["unscored"],
+    }
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
 
 def _coverage(it: "Coverage") -> Iterator[tuple[str, str]]:

@@ -7,19 +7,26 @@ from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Alert, AlertKind
 
 # Each ends the `detail` of such an alert.
-UNJUDGED = "the bundle was unloaded, so this stays open until one judges it again or the life ends"
+UNJUDGED = (
+    "that is out of date: its bundle was unloaded, and this stays open until one judges it again or"
+    " the life ends"
+)
 HANDED_OVER = "so acknowledging this alert clears it"
 
 
 def mark_unjudged(alerts: Alerts, engine: Engine, kinds: Iterable[AlertKind]) -> None:
-    """Nothing can escalate or clear the open alerts of these kinds. They say so, once."""
+    """Nothing can escalate or clear the open alerts of these kinds. They say so, once.
+
+    `rul` and `lower` stay, since the alert names the cycle that they are of. A due date would pass
+    for today's, and no prediction would come to correct it.
+    """
     for alert in filter(None, map(engine.alerts.get, kinds)):
         if not (UNJUDGED in alert.detail or is_handed_over(alert)):
-            alerts.reword(engine, alert, f"{alert.detail}; {UNJUDGED}")
+            alerts.reword(engine, alert, f"{alert.detail}; {UNJUDGED}", due=None)
 
 
 def mark_judged(alerts: Alerts, engine: Engine, kinds: Iterable[AlertKind]) -> None:
-    """Take that back."""
+    """A bundle judges these kinds again, so take back what `mark_unjudged` said."""
     for alert in filter(None, map(engine.alerts.get, kinds)):
         if UNJUDGED in alert.detail:
             alerts.reword(engine, alert, _unmarked(alert))

@@ -131,9 +131,9 @@ class Scorekeeper:
             trials.drop_after(store, engine.id, number, newest)
             self._next_trials.cache_clear()
         change = {series: self._count_objections(series) - was for series, was in counts.items()}
-        return [one for one in change if change[one] > 0], [
-            one for one in change if change[one] < 0
-        ]
+        gained = [series for series, by in change.items() if by > 0]
+        lost = [series for series, by in change.items() if by < 0]
+        return gained, lost
 
     def _count_objections(self, series: Series) -> int:
         return len(objections(trials.misses(self._store, series)))

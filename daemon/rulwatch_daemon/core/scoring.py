@@ -40,11 +40,14 @@ def score(life: Life, fleet: str, bundle: str) -> list[LifeScore]:
         if names not in scores:
             scores[names] = LifeScore(*names)
         _count(scores[names], said, life.last - said.cycle, failed=life.failed)
-    predicted = bool(scores) and _was_predicted_to_its_end(life, predictions)
+    standing, false = _episodes(life)
+    # A prediction of an imported or recorded past earns no credit. But it was published, and people
+    # planned by it, so a failure that it gave no warning of is a miss.
+    counts = scores or (predictions and life.failed and not standing)
+    predicted = bool(counts) and _was_predicted_to_its_end(life, predictions)
     names = (predictions[-1].fleet, predictions[-1].bundle) if predicted else (fleet, bundle)
     final = scores.pop(names, LifeScore(*names))
 
-    standing, false = _episodes(life)
     for alert in false:
         scores.get((alert.fleet, alert.bundle), final).false_alarm = True
     final.fate = _fate(life, predicted=predicted, alerted=bool(standing))
@@ -80,13 +83,15 @@ def _episodes(life: Life) -> tuple[AlertChange | None, list[AlertChange]]:
     for change in life.alerts:
         if change.cycle > life.last:
             continue
-        if change.state != "cleared":
+        # Ending a life closes its last step of samples. An alert from that has warned nobody.
+        is_too_late = bool(life.ending and change.at >= life.ending.at)
+        if change.state != "cleared" and not is_too_late:
             # If a retirement is undone, the alert that it cleared comes back, and is no new one.
             raised, is_open = raised or change, True
-        elif change.calm and raised:
+        elif change.state == "cleared" and change.calm and raised:
             false.append(raised)
             raised, is_open = None, False
-        elif not (life.ending and change.at >= life.ending.at):
+        elif not is_too_late:
             is_open = False
     if raised and life.last - life.newest_at(raised.at) > FALSE_AFTER * raised.threshold:
         false.append(raised)
