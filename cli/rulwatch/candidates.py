@@ -6,7 +6,7 @@ Training and the daemon do not know each other, so they meet here.
 import csv
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from rulwatch_daemon.admin.transfer import export_rows
 from rulwatch_daemon.core.policy import Policy, RulPolicy
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import read_store
+from rulwatch_daemon.store.quarantine import count_held
 from rulwatch_daemon.web.scorecard import ScoreQuery, scorecard
 from rulwatch_models.bundles.bundle import (
     NO_BUNDLE,
@@ -69,6 +70,7 @@ class Report:
     failures: int
     censored: int
     removed_on_alert: int  # of the censored, which training takes for no worse than any other
+    held: int  # in the quarantine, of any fleet, and so not learnt from
     suggested_settings: Sequence[str]  # channels that seem to be settings, but were not taken so
     comparison: "Comparison | None"  # there is none unless both bundles predict RUL
     preview: Preview
@@ -84,7 +86,7 @@ def try_candidate(order: Order, scratch: Path, progress: Progress) -> Report:
             "a candidate keeps the running bundle's channels: leave out --settings, or use"
             " `rulwatch export` and `rulwatch train`"
         )
-    table, removed_on_alert = _read_store(order, running, scratch / "lives.csv")
+    table, removed_on_alert, held = _read_store(order, running, scratch / "lives.csv")
     runs = distinct(runs_of(table))
     failures = sum(run.failed for run in runs)
     # A running bundle has settled which channels are settings, even if none is.
@@ -114,6 +116,7 @@ def try_candidate(order: Order, scratch: Path, progress: Progress) -> Report:
         failures=failures,
         censored=len(runs) - failures,
         removed_on_alert=removed_on_alert,
+        held=held,
         suggested_settings=suggested,
         comparison=comparison,
         preview=preview(loaded),
@@ -166,22 +169,33 @@ def _compare(
     return compare(Predictor(rival, order.settings.confidence), threshold, runs, train_without)
 
 
-def _read_store(order: Order, running: AnyBundle | None, file: Path) -> tuple[Table, int]:
-    """The lives as `export` and `train` would read them, and how many were removed on an alert."""
+def _read_store(order: Order, running: AnyBundle | None, file: Path) -> tuple[Table, int, int]:
+    """The lives as `export` and `train` would read them, and two counts for the `Report`."""
     with read_store(order.settings.state) as store, file.open("w", encoding="utf-8") as text:
-        card = scorecard(store, ScoreQuery())
+        card, held = scorecard(store, ScoreQuery()), count_held(store)
         if running and card.bundle not in (None, running.label):
             raise RulwatchError(
                 f"the store was last run with the bundle {card.bundle}, and not {running.label};"
                 " name that one with the daemon's --config, or with --bundle"
             )
-        csv.writer(text, lineterminator="\n").writerows(export_rows(store, order.fleets))
-    if running and order.operating_settings is None:  # so that positional cycles still fit
-        request = request_for(running, Dialect())
-    else:
-        request = Request(Dialect(), settings=order.operating_settings or ())
+        rows = export_rows(store, order.fleets)
+        header = next(rows)
+        csv.writer(text, lineterminator="\n").writerows(chain([header], rows))
+    request = _request(order, running, stored=header[2:-1])  # between `cycle` and `status`
     chosen = [one for one in card.scores if not order.fleets or one.fleet in order.fleets]
-    return read_files([file], request), sum(one.lives["removed_on_alert"] for one in chosen)
+    removed_on_alert = sum(one.lives["removed_on_alert"] for one in chosen)
+    return read_files([file], request), removed_on_alert, held
+
+
+def _request(order: Order, running: AnyBundle | None, stored: Sequence[object]) -> Request:
+    """Which of the `stored` channels the candidate has."""
+    if not running or order.operating_settings is not None:
+        return Request(Dialect(), settings=order.operating_settings or ())
+    channels = running.manifest.channels
+    if isinstance(running, WatchBundle) and set(stored) > set(channels.names):  # sensors were added
+        return Request(Dialect(), settings=channels.settings)
+    # Even those that are empty, so that positional cycles still fit.
+    return request_for(running, Dialect())
 
 
 def _with_step(bundle: AnyBundle, policy: Policy) -> AnyBundle:

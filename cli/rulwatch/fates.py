@@ -41,9 +41,10 @@ def explain_fates(file: str, table: Table) -> str:
 
 def count_fates(runs: Sequence[Run]) -> str:
     failed = sum(run.failed for run in runs)
+    engines = f"{len(runs):,} engine{'s' * (len(runs) != 1)}"
     return (
-        f"Of {len(runs):,} engines, {failed:,} are taken as failed and {len(runs) - failed:,} as"
-        " censored (still running, or removed)."
+        f"Of {engines}, {failed:,} {'is' if failed == 1 else 'are'} taken as failed and"
+        f" {len(runs) - failed:,} as censored (still running, or removed)."
     )
 
 

@@ -91,6 +91,10 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**arguments: Any) -> None:
+        if arguments["cycle_from"] and not arguments["cycle_step"] and arguments.get("bundle"):
+            from rulwatch.inputs import trained_step
+
+            arguments["cycle_step"] = trained_step(arguments["bundle"])
         dialect = _dialect(**{name: arguments.pop(name) for name in options})
         command(**arguments, dialect=dialect)
 

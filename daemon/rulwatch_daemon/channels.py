@@ -121,6 +121,45 @@ class AnyChannels(ChannelSet):
         return into_own_names(names, json.loads(applied or "null"), self.columns)
 
 
+class OtherColumns:
+    """Lays out a stored row as the bundle's readings, and after them those of other channels."""
+
+    def __init__(self, known: tuple[str, ...]) -> None:
+        self._known = known
+        # They only grow, so that a missing reading makes no new layout.
+        self._others: tuple[str, ...] = ()
+
+    def join(self, readings: bytes, others: Values) -> tuple[Layout, bytes]:
+        new = sorted(others.keys() - {*self._others, *self._known})
+        self._others = (*self._others, *new)[:MAX_CHANNELS]
+        return Layout(self._known + self._others), readings + as_row(self._others, others).tobytes()
+
+    def fits(self, layout: Layout) -> bool:
+        """Whether it begins with the bundle's channels."""
+        known = self._known
+        return bool(known) and not layout.applied and layout.names[: len(known)] == known
+
+    def own(self, row: bytes) -> bytes:
+        """The bundle's readings in a row that fits."""
+        return row[: len(self._known) * array("d").itemsize]
+
+    def parts(self, row: Sequence[float]) -> list[Sequence[float]]:
+        """A sample's row as two of its width: the bundle's readings, and the others.
+
+        Folded apart, a sample that was imported without the others is still known as a repeat.
+        """
+        width = len(self._known)
+        if not 0 < width < len(row):
+            return [row]
+        parts = [*row[:width], *[nan] * (len(row) - width)], [*[nan] * width, *row[width:]]
+        return [part for part in parts if not all(map(isnan, part))]
+
+    def others(self, layout: Layout, row: Sequence[float]) -> dict[str, float]:
+        """The rest of it, without those that are missing."""
+        pairs = list(zip(layout.names, row, strict=True)) if self.fits(layout) else []
+        return {name: one for name, one in pairs[len(self._known) :] if not isnan(one)}
+
+
 def as_row(names: Sequence[str], values: Values) -> "array[float]":
     """A reading for each of `names`, NaN where there is none."""
     return array("d", [nan if (one := values.get(name)) is None else one for name in names])

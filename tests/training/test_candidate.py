@@ -8,6 +8,7 @@ import pytest
 import structlog
 from typer.testing import CliRunner
 
+from rulwatch.fates import count_fates
 from rulwatch.main import app
 from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.errors import RulwatchError
@@ -92,3 +93,13 @@ def test_the_command_writes_a_candidate_and_leaves_the_store_alone(tmp_path, req
     assert written.manifest.sampling.model_dump() == {"step": "1h", "rules": {"T50": "most"}}
     # Three failures give wide intervals, which alert sooner.
     assert [one["engine"] for one in report["preview"]["changes"]] == ["17"]
+
+
+def test_an_engine_of_whole_numbers_is_known_although_it_has_run_on_since(runs):
+    coarse = [replace(run, readings=run.readings.round()) for run in runs]
+    running = Predictor(trained_on([run.keeping(run.ages <= 40) for run in coarse[:12]]))
+    assert compare(running, 30, coarse, lambda _: LITE).seen == 12
+
+
+def test_one_engine_is_spoken_of_in_the_singular(runs):
+    assert count_fates(runs[:1]).startswith("Of 1 engine, 1 is taken as failed and 0 as censored")

@@ -92,10 +92,16 @@ def candidate(
 def _print_comparison(report: "Report") -> None:
     typer.echo()
     tell_of_settings(report.suggested_settings)
+    if report.held:
+        typer.echo(
+            f"Held in quarantine, and not learnt from: {report.held:,}. If these are sound cycles"
+            ' that the running bundle cannot judge, load bundle = "none", give their engines'
+            " `rulwatch reprocess`, and train again."
+        )
     if not report.predicts_rul:
         had_rul = report.preview.before and report.preview.before.get("cap")
         typer.echo(
-            f"With {report.failures} failures on record, the candidate only watches: it has no RUL."
+            f"The candidate only watches: it has no RUL. Failures on record: {report.failures:,}."
             + " Loading it would end all predictions." * bool(had_rul)
         )
         return

@@ -64,6 +64,11 @@ class Policy:
         """By index, the cycles that cannot be judged."""
         return {}
 
+    @property
+    def keeps_others(self) -> bool:
+        """Whether readings that the bundle has no channel for are stored beside its own."""
+        return False
+
     def describe(self) -> str:
         return f"{self.label}, so cycles are recorded and nothing is predicted"
 
@@ -123,6 +128,11 @@ class BundlePolicy(Policy):
 
     manifest: AnyManifest
 
+    @property
+    def keeps_others(self) -> bool:
+        """Samples are gone once they are folded. A numbered cycle keeps such fields as unread."""
+        return self.sampling is not None
+
     def screen(self, readings: Sequence[bytes]) -> dict[int, Refusal]:
         return screen(self.manifest, stack(readings, len(self.manifest.channels.names)))
 
@@ -137,6 +147,11 @@ class WatchPolicy(BundlePolicy):
     def of(cls, bundle: WatchBundle, settings: Settings) -> "WatchPolicy":
         shared = _of_any_bundle(bundle.label, bundle.manifest, settings)
         return cls(**shared, watcher=Watcher(bundle))
+
+    @property
+    def keeps_others(self) -> bool:
+        """It stands in while a site gathers failures, which may show in a sensor added since."""
+        return True
 
     def describe(self) -> str:
         return f"{self.label}, which watches for anomalies and predicts no RUL"

@@ -17,7 +17,7 @@ from rulwatch_training.calibrate.censoring import truth_weights
 from rulwatch_training.data.runs import Run
 from rulwatch_training.evaluation.backtest import backtest
 from rulwatch_training.evaluation.costs import Costs
-from rulwatch_training.evaluation.evaluate import count_seen, outcomes
+from rulwatch_training.evaluation.evaluate import outcomes
 from rulwatch_training.evaluation.resampling import Figure, Resampler
 
 FOLDS = 3
@@ -66,7 +66,10 @@ def compare(
 
     `train_without` trains a candidate, with the same channels, on all engines but those named.
     """
-    unseen = [run for run in runs if not count_seen(running.bundle.manifest, [run])]
+    manifest = running.bundle.manifest
+    seen = {*manifest.provenance.fitted_on, *manifest.provenance.calibrated_on}
+    # An engine that was running when that bundle was trained has a longer history by now.
+    unseen = [run for run in runs if seen.isdisjoint(run.fingerprints_so_far(manifest))]
     failures = sum(run.failed for run in unseen)
     counts = len(runs) - len(unseen), failures, len(unseen) - failures
     if failures < FEWEST_TO_COMPARE:
@@ -78,7 +81,7 @@ def compare(
         return Comparison("unclear", *counts, problem=str(error))
 
     # Neither bundle is blamed for what lies beyond the other's cap.
-    cap = min(running.bundle.manifest.cap, rival.bundle.manifest.cap)
+    cap = min(manifest.cap, rival.bundle.manifest.cap)
     weights = truth_weights(
         old["truth"].to_numpy(), old["failed"].to_numpy(), cap, np.ones(len(old))
     )
