@@ -58,7 +58,8 @@ class Cycle:
     position: int | None = None
     moment: int | None = None
     row: list[float] | None = None
-    channels: tuple[str, ...] = ()  # those that it has, and that `row` is of, if no bundle says
+    channels: tuple[str, ...] = ()  # those that it has, and `row` is of, if not just the bundle's
+    others: Mapping[str, float] | None = None  # a cycle's readings that the bundle has no place for
 
     @property
     def was_quarantined(self) -> bool:

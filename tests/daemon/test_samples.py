@@ -55,7 +55,8 @@ def stored(store):
         "SELECT cycle, readings FROM cycles JOIN engines ON engines.id = engine"
         " WHERE superseded IS NULL AND cycles.life = engines.life ORDER BY cycle"
     )
-    return np.array([[n, *np.frombuffer(readings)] for n, readings in store.execute(query)])
+    width = len(CHANNELS.names)  # the meter, which the bundle lacks, is stored after these
+    return np.array([[n, *np.frombuffer(row)[:width]] for n, row in store.execute(query)])
 
 
 def assert_same(store, cycles):

@@ -95,7 +95,8 @@ def _cycle(context: Context, engine: Engine, step: Step) -> Cycle:
         time = datetime.fromtimestamp(step.step * sampling.step / TICKS, UTC).isoformat()
     number, readings = engine.number_of(step.step), context.steps.readings(step)
     source = in_our_names(number, time, context.policy.channels.unpack(readings))
-    return Cycle(source, number, None, time, readings, form=Form.OURS)
+    others = context.steps.others(step)
+    return Cycle(source, number, None, time, readings, form=Form.OURS, others=others)
 
 
 def _revise(context: Context, engine: Engine, step: Step, cycle: Cycle) -> bool:

@@ -83,10 +83,10 @@ def _acknowledge(context: Context, engine: Engine, ack: Ack) -> str:
             f"the alert is now {alert.id} revision {alert.revision} "
             f"({alert.severity}, {alert.state}); read it, and acknowledge that"
         )
-    if alert.state != "acknowledged":
-        context.alerts.change(engine, alert, alert.detail, state="acknowledged", **ack.signature())
     if alert.kind == "scorecard" or is_handed_over(alert):  # nothing else would end it
         context.alerts.clear(engine, alert.kind, alert.detail, **ack.signature())
+    elif alert.state != "acknowledged":
+        context.alerts.change(engine, alert, alert.detail, state="acknowledged", **ack.signature())
     return f"acknowledged {alert.id} ({alert.severity}): {alert.detail}"
 
 
@@ -122,10 +122,11 @@ def _amend(context: Context, engine: Engine, amend: Amend) -> str:
                 "it was held before cycle_from was set; give its readings with --set"
             )
 
-    archive.supersede(stored, now)
+    original = archive.supersede(stored, now)
     if amend.held:
         quarantine.remove(held)
     if correction:
+        correction.others = correction.others or original.others
         archive.add(engine.id, life, correction, now)
     if life == engine.life:
         if amend.cycle == engine.newest and amend.void and not engine.consecutive_rejections:

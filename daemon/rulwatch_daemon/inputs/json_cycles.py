@@ -20,6 +20,7 @@ from rulwatch_daemon.inputs.fields import (
     Fields,
     FieldSorter,
 )
+from rulwatch_daemon.inputs.other_channels import OtherChannels
 from rulwatch_daemon.inputs.payload import MAX_ARRAY_CYCLES, Selector, decode, unframed
 from rulwatch_daemon.inputs.rows import BundleRows
 from rulwatch_daemon.inputs.tags import QUALITY, TAG, VALUE, TagJoiner
@@ -37,6 +38,7 @@ class CycleReader:
         self._channels = policy.channels
         sorter, rows = (FieldSorter, BundleRows) if channels.names else (OpenSorter, OpenRows)
         self._rows = rows(policy.channels)
+        self._others = OtherChannels(channels, settings.columns) if policy.keeps_others else None
         self._in_topic, self._in_payload = (
             settings.topics.placeholders,
             sorted(settings.from_payload),
@@ -100,6 +102,8 @@ class CycleReader:
                 self._read_sample(cycle, fields)
             else:
                 self._read_cycle(cycle, fields)
+            if self._others:
+                self._others.fill(cycle, fields)
         except UnusableError as problem:
             cycle.problem = problem.with_traceback(None)
         return cycle

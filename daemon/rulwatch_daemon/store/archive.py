@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from rulwatch_daemon.channels import ChannelSet, Layout, as_row
+from rulwatch_daemon.channels import ChannelSet, Layout, OtherColumns, as_row
 from rulwatch_daemon.cycle import Arrival, Cycle, Form, in_our_names
 from rulwatch_daemon.store.database import Store
 from rulwatch_models.cycles.channels import Channels
@@ -62,7 +62,7 @@ class Archive:
     def __init__(self, store: Store, channels: ChannelSet) -> None:
         self._store, self._channels = store, channels
         self._fixed = channels.known.names  # empty if there is no bundle
-        self._ours = Layout(self._fixed)
+        self._ours, self._wide = Layout(self._fixed), OtherColumns(self._fixed)
         self._layout = lru_cache(maxsize=1024)(partial(find_layout, store))
         self._id_of = lru_cache(maxsize=1024)(self._find_or_add)
         self._shared = lru_cache(maxsize=1024)(channels.layout)  # one object for many engines
@@ -70,6 +70,8 @@ class Archive:
 
     def add(self, engine: int, life: int, cycle: Cycle, now: float) -> None:
         layout, row = self._lay_out(engine, life, cycle.readings)
+        if cycle.others:
+            layout, row = self._wide.join(row, cycle.others)
         received = cycle.held.received if cycle.held else now
         heading = (engine, life, cycle.number, cycle.time, received)
         insert = "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)"
@@ -125,12 +127,16 @@ class Archive:
 
     def supersede(self, stored: Stored, now: float) -> Cycle:
         """Take a cycle out of its life, and give it back as if it had just left quarantine."""
-        update = "UPDATE cycles SET superseded = ? WHERE id = ? RETURNING received, unread"
-        received, unread = self._store.execute(update, (now, stored.id)).fetchone()
+        update = (
+            "UPDATE cycles SET superseded = ? WHERE id = ? RETURNING received, unread, readings"
+        )
+        received, unread, row = self._store.execute(update, (now, stored.id)).fetchone()
         number, time, readings = stored.number, stored.time, stored.readings
         source = in_our_names(number, time, self._channels.unpack(readings))
         held = Arrival(received, stored.id)
-        return Cycle(source, number, None, time, readings, unread, held=held, form=Form.OURS)
+        cycle = Cycle(source, number, None, time, readings, unread, held=held, form=Form.OURS)
+        cycle.others = self._wide.others(self._layout(stored.layout), array("d", row))
+        return cycle
 
     def supersede_all(self, engine: int, now: float, *, lives_known: bool) -> list[Cycle]:
         """`supersede` each cycle of every life. It keeps its life if that is known or was said."""
@@ -154,6 +160,8 @@ class Archive:
     def _convert(self, readings: bytes, id_: int) -> bytes:
         if (layout := self._layout(id_)) == self._ours:
             return readings
+        if self._wide.fits(layout):
+            return self._wide.own(readings)
         return self._channels.pack(self._channels.adopt(layout, array("d", readings)))
 
     def _lay_out(self, engine: int, life: int, readings: bytes) -> tuple[Layout, bytes]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from rulwatch_daemon.channels import ChannelSet, Layout, as_row
+from rulwatch_daemon.channels import ChannelSet, Layout, OtherColumns, as_row
 from rulwatch_daemon.store.database import Store
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.columns import differ_in_brackets, mapped
@@ -38,6 +38,7 @@ class Steps:
 
     def __init__(self, store: Store, sampling: Sampling | None, channels: ChannelSet) -> None:
         self._store, self._sampling, self._channels = store, sampling, channels
+        self._wide = OtherColumns(channels.known.names)
         self.rules = lru_cache(maxsize=1024)(self._find_rules)
         self._stored_layout = lru_cache(maxsize=1024)(self._write_layout)
         self._cached: dict[tuple[int, int], Step] = {}
@@ -50,17 +51,26 @@ class Steps:
     def add(self, step: Step, sample: Sample, names: Sequence[str] = ()) -> bool:
         """As `OpenCycle.add`. Give the `names` of a sample's readings if they are its own."""
         assert self._sampling
+        if not names and len(step.channels) > len(sample.readings):
+            names = self._channels.known.names
         if names:
             if new := [name for name in names if name not in step.channels]:
                 step.fold.rearrange([*range(len(step.channels)), *[None] * len(new)])
                 step.channels += tuple(new)
             row = as_row(step.channels, dict(zip(names, sample.readings, strict=True)))
-            sample = Sample(sample.position, row, sample.time)
+            parts = (Sample(sample.position, part, sample.time) for part in self._wide.parts(row))
+            rules = self.rules(step.channels)
+            return sum(step.fold.add(part, self._sampling, rules) for part in parts) > 0
         return step.fold.add(sample, self._sampling, self.rules(step.channels))
 
     def readings(self, step: Step) -> bytes:
         """Those of the cycle that the step's samples make."""
         return self._channels.pack(dict(zip(step.channels, step.fold.readings(), strict=True)))
+
+    def others(self, step: Step) -> dict[str, float]:
+        """Its readings of channels that the bundle lacks."""
+        is_wide = len(step.channels) > len(self._channels.known.names)
+        return self._wide.others(Layout(step.channels), step.fold.readings()) if is_wide else {}
 
     def find(self, engine: int, step: int) -> Step | None:
         if found := self._cached.get((engine, step)):
@@ -137,6 +147,8 @@ class Steps:
         layout, names = Layout(tuple(rules), applied), self._channels.known.names
         if (stored, applied) == self._stored_layout(names):
             return names, fold, made
+        if self._wide.fits(layout) and (stored, applied) == self._stored_layout(layout.names):
+            return layout.names, fold, made and self._wide.own(made)
         sources = self._channels.sources(layout, fold.readings())
         places = {ours: layout.names.index(name) for ours, name in sources.items()}
         names = names or tuple(sorted(places, key=places.__getitem__))
@@ -154,7 +166,8 @@ class Steps:
         if not self._sampling:
             return [Rule.MEAN] * len(names)
         if known.names:
-            return self._sampling.rules_for(known, columns)
+            others = [Rule.MEAN] * (len(names) - len(known.names))
+            return [*self._sampling.rules_for(known, columns), *others]
         # Without a bundle a rule may be for a channel that is still to come, or for other engines.
         rules = {
             name if name in columns.values() else mapped(name, columns): rule

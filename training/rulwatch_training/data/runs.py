@@ -1,7 +1,7 @@
 """Runs: the cycles of single engines, with what is known of how each one ended."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -43,6 +43,15 @@ class Run:
         if _is_distinctive(sensors):
             return hashlib.sha256(sensors[:3].tobytes()).hexdigest()[:10]
         return hashlib.sha256(self.name.encode() + sensors.tobytes()).hexdigest()[:10]
+
+    def fingerprints_so_far(self, manifest: AnyManifest) -> Iterator[str]:
+        """Every fingerprint that it has had, as its history grew cycle by cycle."""
+        yield self.fingerprint(manifest)
+        sensors = np.nan_to_num(self.readings[:, manifest.sensor_columns]).astype("<f4")
+        history = hashlib.sha256(self.name.encode())
+        for cycle in sensors[: 2 if _is_distinctive(sensors) else None]:
+            history.update(cycle.tobytes())
+            yield history.hexdigest()[:10]
 
 
 def _is_distinctive(readings: Floats) -> bool:
