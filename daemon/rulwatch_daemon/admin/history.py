@@ -12,6 +12,7 @@ from rulwatch_daemon.errors import StoreError
 from rulwatch_daemon.store import Store, reports
 from rulwatch_daemon.store.archive import layouts
 from rulwatch_daemon.store.engines import Engines
+from rulwatch_daemon.store.packing import unpack_readings
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def _entries(store: Store, engine: int) -> Iterator[Entry]:
         at, life, cycle, time, layout, readings, unread, superseded = row
         content = {
             "time": time,
-            "values": by_name(channels[layout], readings),
+            "values": by_name(channels[layout], unpack_readings(readings)),
             "unread": unread and json.loads(unread),
             "superseded": superseded and _moment(superseded),
         }

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rulwatch_daemon.channels import ChannelSet, Layout, as_row
 from rulwatch_daemon.cycle import Arrival, Cycle, Form, in_our_names
 from rulwatch_daemon.store.database import Store
+from rulwatch_daemon.store.packing import pack_readings, unpack_readings
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.renaming import into_channels
 
@@ -43,7 +44,7 @@ def as_stored(store: Store, engine: int, life: int) -> Iterator[tuple[int, int, 
     """One life as corrected, in order: each cycle's number, its layout's id, and its row."""
     query = f"SELECT cycle, layout, readings FROM cycles WHERE {_IN_LIFE} ORDER BY cycle"
     for number, layout, readings in store.execute(query, (engine, life)).fetchall():
-        yield number, layout, array("d", readings)
+        yield number, layout, array("d", unpack_readings(readings))
 
 
 def prune_ended_lives(store: Store, before: float) -> int:
@@ -73,7 +74,7 @@ class Archive:
         received = cycle.held.received if cycle.held else now
         heading = (engine, life, cycle.number, cycle.time, received)
         insert = "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)"
-        content = (self._id_of(layout), row, cycle.unread)
+        content = (self._id_of(layout), pack_readings(row), cycle.unread)
         self._store.execute(insert, (*heading, *content, cycle.life and 1))
 
     def channels_of(self, engine: int, life: int) -> tuple[str, ...]:
@@ -151,7 +152,8 @@ class Archive:
             for id_, life, number, time, readings, superseded, at, layout in rows
         ]
 
-    def _convert(self, readings: bytes, id_: int) -> bytes:
+    def _convert(self, stored: bytes, id_: int) -> bytes:
+        readings = unpack_readings(stored)
         if (layout := self._layout(id_)) == self._ours:
             return readings
         return self._channels.pack(self._channels.adopt(layout, array("d", readings)))

@@ -16,6 +16,7 @@ from rulwatch_daemon.cycle import Form
 from rulwatch_daemon.messages import Alert, Prediction
 from rulwatch_daemon.store.database import Store, disk_advice
 from rulwatch_daemon.store.mark import Mark
+from rulwatch_daemon.store.packing import unpack_message, unpack_readings
 from rulwatch_models.cycles.open_cycle import OpenCycle
 
 Row = tuple[Any, ...]
@@ -56,10 +57,10 @@ _DECODERS: dict[str, dict[str, Callable[[Any], object]]] = {
     "meta": {"value": json.loads},
     "layouts": {"channels": json.loads, "applied": _json},
     "cycles": {"unread": _json},
-    "predictions": {"message": json.loads},
     "events": {"message": json.loads},
     "commands": {"message": json.loads, "response": json.loads},
 }
+_PACKED = {"cycles": "readings", "predictions": "figures"}  # these need another table to decode
 
 
 class Table:
@@ -73,6 +74,7 @@ class Table:
         decoders = _DECODERS.get(name, {}).items()
         self._decoders = [(self.columns.index(column), decode) for column, decode in decoders]
         self._sizes = _reading_sizes(store) if name == "cycles" else {}
+        self._templates = _templates(store) if name == "predictions" else {}
 
     def rows(self) -> Iterator[Row]:
         """Every row that can be reached, in order of rowid."""
@@ -105,13 +107,23 @@ class Table:
                 decode(row[index])
             except UNDECODABLE:
                 bad.append(self.columns[index])
-        if self.name == "cycles":
-            layout, readings = (row[self.columns.index(key)] for key in ("layout", "readings"))
-            if not isinstance(readings, bytes) or len(readings) != self._sizes.get(layout):
-                bad.append("readings")
+        if self.name in _PACKED and not self._unpacks(dict(zip(self.columns, row, strict=False))):
+            bad.append(_PACKED[self.name])
         if self.name == "meta" and row[0] == "mark" and not (bad or Mark.parse(row[1].encode())):
             bad.append("value")
         return bad
+
+    def _unpacks(self, row: dict[str, Any]) -> bool:
+        """Whether a cycle fits its layout, or a prediction its template."""
+        try:
+            if self.name == "cycles":
+                readings = unpack_readings(row["readings"])
+                return isinstance(readings, bytes) and len(readings) == self._sizes[row["layout"]]
+            template = self._templates[row["template"]]
+            json.loads(unpack_message(template, row["fleet"], row["name"], row["figures"]))
+        except UNDECODABLE:
+            return False
+        return True
 
     def _read(self, start: int, limit: int) -> list[Row] | None:
         query = f"SELECT *, rowid FROM {self.name} WHERE rowid >= ? ORDER BY rowid LIMIT ?"
@@ -178,6 +190,10 @@ def _reading_sizes(store: Store) -> dict[int, int]:
         with suppress(*UNDECODABLE):
             sizes[id_] = _BYTES_PER_READING * len(json.loads(channels))
     return sizes
+
+
+def _templates(store: Store) -> dict[int, str]:
+    return {id_: text for id_, text, _ in Table(store, "templates").rows()}
 
 
 def _show_life() -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from rulwatch_daemon.errors import DamageError, StoreError, TooNewError
 from rulwatch_daemon.store.damage import UNDECODABLE, UNREADABLE, find_damage
 from rulwatch_daemon.store.database import DAMAGE_ADVICE, Store, disk_advice, sync
+from rulwatch_daemon.store.predictions import prepare_migration
 
 FILE_NAME = "rulwatch.db"
 FORMAT = 3
@@ -160,6 +161,7 @@ def migrate_from(store: Store, found: int) -> None:
         [f"migrations/{n}.sql" for n in range(found + 1, FORMAT + 1)] if found else ["schema.sql"]
     )
     script = "\n".join((Path(__file__).parent / step).read_text("utf-8") for step in steps)
+    prepare_migration(store)
     store.connection.executescript(
         f"BEGIN IMMEDIATE; {script}"
         f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; COMMIT"

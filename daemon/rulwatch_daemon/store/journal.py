@@ -12,6 +12,7 @@ from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Alert, AlertKind, Prediction, Rejection, Response
 from rulwatch_daemon.store.database import Store
 from rulwatch_daemon.store.outbox import Event, post
+from rulwatch_daemon.store.predictions import PredictionLog
 
 log = structlog.get_logger()
 
@@ -25,7 +26,7 @@ class Newest(NamedTuple):
 
 class Journal:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._log = store, PredictionLog(store)
         self._post, self.after_commit = partial(post, store), store.after_commit
         self.set_time(0.0, 0.0)
         self.importing = False  # an imported past is predicted after the fact
@@ -40,8 +41,7 @@ class Journal:
         """Put it on record, and return its JSON. `fresh` says that its cycle has just come."""
         message = prediction.model_dump_json()
         timely = fresh and not (self.importing or prediction.outdated)
-        row = (engine.id, engine.life, prediction.cycle, self.now, message, timely)
-        self._store.execute("INSERT INTO predictions VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+        self._log.add(engine.id, engine.life, prediction.cycle, self.now, message, timely=timely)
         if timely:
             self.on_timely(engine, prediction)
         return message

@@ -169,22 +169,28 @@ CREATE TABLE cycles (
     time       TEXT,
     received   REAL NOT NULL,
     layout     INTEGER NOT NULL,
-    readings   BLOB NOT NULL,  -- float64 for each channel of the layout, NaN where missing
+    readings   BLOB NOT NULL,  -- float64 for each channel of the layout, NaN if missing: packing.py
     unread     TEXT,           -- JSON of the fields that matched no channel
     superseded REAL,           -- when it was amended, voided or handed to another life
     life_stated INTEGER        -- 1 if the cycle itself said which life it is of
 ) STRICT;
 CREATE INDEX cycles_by_engine ON cycles (engine, cycle);
 
+-- The wordings that predictions share, with a gap for each name and figure: see packing.py.
+CREATE TABLE templates (id INTEGER PRIMARY KEY, text TEXT NOT NULL UNIQUE) STRICT;
+
 -- A cycle can have several: the one with the highest id is the latest word on it.
 CREATE TABLE predictions (
-    id      INTEGER PRIMARY KEY,
-    engine  INTEGER NOT NULL,
-    life    INTEGER NOT NULL,
-    cycle   INTEGER NOT NULL,
-    issued  REAL NOT NULL,
-    message TEXT NOT NULL,
-    timely  INTEGER NOT NULL DEFAULT 0  -- published as its cycle came in, and so to be scored
+    id       INTEGER PRIMARY KEY,
+    engine   INTEGER NOT NULL,
+    life     INTEGER NOT NULL,
+    cycle    INTEGER NOT NULL,
+    issued   REAL NOT NULL,
+    timely   INTEGER NOT NULL,  -- published as its cycle came in, and so to be scored
+    template INTEGER NOT NULL,  -- filled with the next three, it gives the message
+    fleet    TEXT NOT NULL,
+    name     TEXT NOT NULL,
+    figures  BLOB NOT NULL
 ) STRICT;
 CREATE INDEX predictions_by_engine ON predictions (engine, life);
 

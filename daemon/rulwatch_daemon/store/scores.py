@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
+from operator import itemgetter
 from typing import Literal, NamedTuple
+
+from pydantic_core import from_json
 
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.store.database import Store
 from rulwatch_daemon.store.engines import REPLAYED, WATCHED
+from rulwatch_daemon.store.predictions import select
 
 # `continued`: it went on in another fleet or under another bundle. `unscored`: it ended, and was
 # not being predicted. `warned` and `missed` are failures, with and without an open `low_rul`.
@@ -78,14 +82,16 @@ class Totals(NamedTuple):
 
 
 _COLUMNS = [column.name for column in fields(LifeScore)]
+_FROM_MESSAGE = itemgetter(*Said._fields[2:])
 _OF_LIFE = "engine = ? AND life = ?"
 
 
 def predictions(store: Store, engine: int, life: int) -> list[Said]:
     """A life's predictions, in the order in which they were made. Scoring reads no others."""
-    names = ", ".join(f"json_extract(message, '$.{name}')" for name in Said._fields[2:])
-    query = f"SELECT cycle, timely, {names} FROM predictions WHERE {_OF_LIFE} ORDER BY id"
-    return list(map(Said._make, store.execute(query, (engine, life))))
+    return [
+        Said(one.cycle, one.timely, *_FROM_MESSAGE(from_json(one.message)))
+        for one in select(store, f"{_OF_LIFE} ORDER BY id", engine, life)
+    ]
 
 
 def low_rul_changes(store: Store, engine: int, life: int) -> list[AlertChange]:

@@ -7,8 +7,29 @@ INSERT INTO new_layouts SELECT id, channels, NULL FROM layouts;
 DROP TABLE layouts;
 ALTER TABLE new_layouts RENAME TO layouts;
 ALTER TABLE steps ADD COLUMN applied TEXT;
+-- `packed` is in predictions.py. Readings stay as they are, which is one of today's two forms.
+CREATE TABLE templates (id INTEGER PRIMARY KEY, text TEXT NOT NULL UNIQUE) STRICT;
+INSERT OR IGNORE INTO templates (text) SELECT packed(CAST(message AS BLOB), 0) FROM predictions;
+ALTER TABLE predictions RENAME TO old_predictions;
+CREATE TABLE predictions (
+    id       INTEGER PRIMARY KEY,
+    engine   INTEGER NOT NULL,
+    life     INTEGER NOT NULL,
+    cycle    INTEGER NOT NULL,
+    issued   REAL NOT NULL,
+    timely   INTEGER NOT NULL,
+    template INTEGER NOT NULL,
+    fleet    TEXT NOT NULL,
+    name     TEXT NOT NULL,
+    figures  BLOB NOT NULL
+) STRICT;
 -- Older formats do not say which predictions were imported, so the scorecard starts empty.
-ALTER TABLE predictions ADD COLUMN timely INTEGER NOT NULL DEFAULT 0;
+INSERT INTO predictions SELECT id, engine, life, cycle, issued, 0,
+    (SELECT id FROM templates WHERE text = packed(bytes, 0)),
+    packed(bytes, 1), packed(bytes, 2), packed(bytes, 3)
+FROM (SELECT *, CAST(message AS BLOB) AS bytes FROM old_predictions);
+DROP TABLE old_predictions;
+CREATE INDEX predictions_by_engine ON predictions (engine, life);
 CREATE TABLE scores (
     engine       INTEGER NOT NULL,
     life         INTEGER NOT NULL,

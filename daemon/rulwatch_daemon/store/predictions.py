@@ -1,0 +1,52 @@
+"""The table of every prediction that was made. Its messages are packed: see packing.py."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from rulwatch_daemon.store.database import Store
+from rulwatch_daemon.store.packing import pack_message, unpack_message
+
+
+class Recorded(NamedTuple):
+    life: int
+    cycle: int
+    issued: float
+    timely: bool
+    message: str  # exactly as it was published
+
+
+class PredictionLog:
+    """After a failed transaction, make a new one: it may know of a template that is not stored."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._id_of = lru_cache(maxsize=1024)(self._find_or_add)
+
+    def add(
+        self, engine: int, life: int, cycle: int, issued: float, message: str, *, timely: bool
+    ) -> None:
+        template, fleet, name, figures = pack_message(message)
+        # sqlite3 binds an int and a bytearray directly, but looks for adapters of bool and bytes.
+        row = (engine, life, cycle, issued, int(timely), self._id_of(template), fleet, name)
+        insert = "INSERT INTO predictions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        self._store.execute(insert, (*row, bytearray(figures)))
+
+    def _find_or_add(self, template: str) -> int:
+        query = "SELECT id FROM templates WHERE text = ?"
+        insert = "INSERT INTO templates VALUES (NULL, ?) RETURNING id"
+        return int(self._store.value(query, template) or self._store.value(insert, template))
+
+
+def select(store: Store, condition: str, *parameters: object) -> Iterator[Recorded]:
+    """Those that meet a condition in SQL, which may end with an ORDER BY."""
+    template = "(SELECT text FROM templates WHERE templates.id = template)"
+    columns = f"life, cycle, issued, timely, {template}, fleet, name, figures"
+    for row in store.execute(f"SELECT {columns} FROM predictions WHERE {condition}", parameters):
+        yield Recorded(*row[:4], unpack_message(*row[4:]))
+
+
+def prepare_migration(store: Store) -> None:
+    """Give SQL the function `packed(message, n)`, which is the nth part of a `PackedMessage`."""
+    parts = lru_cache(maxsize=1)(lambda message: pack_message(message.decode(errors="replace")))
+    store.connection.create_function("packed", 2, lambda message, n: parts(message)[n])
