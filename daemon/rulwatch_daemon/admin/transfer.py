@@ -1,8 +1,10 @@
 """Engines' lives, from a table into the store and from the store into a table."""
 
+import gc
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
@@ -11,9 +13,9 @@ import numpy as np
 from rulwatch_daemon.admin.export_columns import ExportColumns
 from rulwatch_daemon.core.monitor import ENGINES_AT_A_TIME, Monitor
 from rulwatch_daemon.core.policy import Policy, RulPolicy
-from rulwatch_daemon.cycle import in_our_names
 from rulwatch_daemon.errors import StoreError
 from rulwatch_daemon.inputs.json_cycles import CycleReader
+from rulwatch_daemon.inputs.table_rows import read_table_rows
 from rulwatch_daemon.messages import CycleMessage
 from rulwatch_daemon.names import split_engine
 from rulwatch_daemon.store import Store, outbox, reports
@@ -76,21 +78,21 @@ def _cut_otherwise(ours: Sampling) -> DataError:
 
 def import_table(store: Store, policy: Policy, table: Table, fleet: str) -> Imported:
     """Take each engine's rows as one array of cycles. Doing it twice changes nothing."""
-    monitor = Monitor(store, policy, CycleReader.of(policy))
+    monitor = Monitor(store, policy, reader := CycleReader.of(policy))
     _check_rules(store, policy, table)
     _check_import(monitor, table, fleet)
     order = np.argsort(table.engines, kind="stable")
     edges = np.searchsorted(table.engines[order], np.arange(1, len(table.names)))
     engines = list(enumerate(np.split(order, edges)))
-    imported = Imported()
+    imported, online_seconds = Imported(), store.recall("online_seconds") or 0
     for start in range(0, len(engines), ENGINES_AT_A_TIME):
         before = outbox.last_event_id(store)
-        with monitor.transaction(time.time(), store.recall("online_seconds") or 0):
+        with _seldom_collecting(), monitor.transaction(time.time(), online_seconds):
             for index, rows in engines[start : start + ENGINES_AT_A_TIME]:
                 name, own = table.names[index], table.take(rows)
                 if table.sampled and policy.sampling:
                     own = _align(monitor, fleet, index, own, table.sampled)
-                outcome = monitor.load(fleet, name, _as_messages(own))
+                outcome = monitor.load(fleet, name, read_table_rows(reader, policy.channels, own))
                 assert outcome  # there is room for every engine
                 imported.stored += len(outcome.accepted)
                 imported.refused.update(problem.reason for _, problem in outcome.refused)
@@ -140,13 +142,15 @@ def _check_import(monitor: Monitor, table: Table, fleet: str) -> None:
         raise DataError(f"{new} more engines are too many; raise max_engines")
 
 
-def _as_messages(table: Table) -> list[dict[str, object]]:
-    readings = np.where(np.isnan(table.readings), None, table.readings).tolist()  # type: ignore[call-overload]
-    times = [None] * len(table) if table.times is None else table.times.tolist()
-    return [
-        in_our_names(cycle, when, dict(zip(table.channels.names, row, strict=True)))
-        for cycle, when, row in zip(table.cycles.tolist(), times, readings, strict=True)
-    ]
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """An import holds many small objects, with hardly any reference loops to look for."""
+    usual = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _escaped(name: str) -> str:

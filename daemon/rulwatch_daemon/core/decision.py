@@ -90,11 +90,8 @@ def _lowest_to_confirm(context: Context, engine: Engine, cycles: list[Cycle]) ->
     if engine.earliest is None or engine.earliest == engine.newest or engine.earliest <= 1:
         return 0
     near = range(engine.earliest - longest_step(context.policy.lives), engine.earliest)
-    return (
-        0
-        if any(cycle.number is not None and cycle.number in near for cycle in cycles)
-        else engine.earliest
-    )
+    extends = any(cycle.number is not None and cycle.number in near for cycle in cycles)
+    return 0 if extends else engine.earliest
 
 
 def _admit(
@@ -108,9 +105,12 @@ def _admit(
     decision, lives = Decision(engine.life, cycles, label=engine.label), context.policy.lives
     offered: list[tuple[int, Cycle]] = []
     first_offers: dict[int, bytes] = {}  # their readings, by number
+    # One query spares an array of new cycles a query for each.
+    highest = context.archive.highest(engine.id) if len(cycles) > 1 else ANY_AGE.stop
     for cycle in cycles:
         try:
-            if (number := _new_number(context, engine, cycle, decision, first_offers)) is not None:
+            number = _new_number(context, engine, cycle, decision, first_offers, highest)
+            if number is not None:
                 offered.append((number, cycle))
                 first_offers.setdefault(number, cycle.readings)
         except UnusableError as problem:
@@ -141,16 +141,22 @@ def _admit(
 
 
 def _new_number(
-    context: Context, engine: Engine, cycle: Cycle, decision: Decision, offered: dict[int, bytes]
+    context: Context,
+    engine: Engine,
+    cycle: Cycle,
+    decision: Decision,
+    offered: dict[int, bytes],
+    highest: int,
 ) -> int | None:
     """Return a cycle's number if it is new to the current life. Note a repeat or a straggler."""
     if (number := cycle.number) is None or not cycle.readings:
         raise cycle.problem or UnusableError("unmapped", "it was held before cycle_from was set")
-    versions = context.archive.numbered(engine.id, number)
+    versions = context.archive.numbered(engine.id, number) if number <= highest else []
     for life, twin in decision.stragglers.get(number, {}).items():  # earlier in this message
         versions.append(Stored(0, life, number, twin.time, twin.readings, None))
     moved = context.archive.numbered(engine.moved_to, number) if engine.moved_to else []
-    is_stored = any(_repeats(context, cycle, one, decision.life) for one in versions + moved)
+    known = versions + moved
+    is_stored = known and any(_repeats(context, cycle, one, decision.life) for one in known)
     if is_stored or offered.get(number) == cycle.readings:  # whichever life it claims
         decision.repeats += 1
         return None
@@ -175,12 +181,13 @@ def _conflict(life: int, number: int) -> UnusableError:
 def _life_so_far(
     context: Context, engine: Engine, decision: Decision, wild: dict[int, int]
 ) -> LifeSoFar:
-    conflicting = (cycle for cycle, problem in decision.refused if problem.reason == CONFLICT)
-    conflicts = {cycle.number for cycle in conflicting if cycle.number is not None}
-    if engine.consecutive_rejections:
-        conflicts |= context.quarantine.conflicts(engine)
-    life = LifeSoFar(conflicts=[*map(engine.age, conflicts)])
-    life.wild = [*map(engine.age, wild.values())]
+    conflicts = context.quarantine.conflicts(engine) if engine.consecutive_rejections else set()
+    for cycle, problem in decision.refused:
+        if problem.reason == CONFLICT and cycle.number is not None:
+            conflicts.add(cycle.number)
+    life = LifeSoFar(conflicts=[*map(engine.age, conflicts)] if conflicts else ())
+    if wild:
+        life.wild = [*map(engine.age, wild.values())]
     if engine.earliest is not None and engine.newest is not None:
         life.span = range(engine.age(engine.earliest), engine.age(engine.newest) + 1)
     if engine.life > 1 and engine.earliest == engine.newest:  # with more cycles it cannot matter

@@ -96,6 +96,11 @@ class Archive:
         """Every version of the cycles of this number, in every life."""
         return self._select("engine = ? AND cycle = ?", (engine, number))
 
+    def highest(self, engine: int) -> int:
+        """The highest number that `numbered` finds anything for, or -1."""
+        query = "SELECT coalesce(max(cycle), -1) FROM cycles WHERE engine = ?"
+        return int(self._store.value(query, engine))
+
     def life(self, engine: int, life: int) -> list[Stored]:
         """One life as corrected, in order."""
         return self._select(f"{_IN_LIFE} ORDER BY cycle", (engine, life))

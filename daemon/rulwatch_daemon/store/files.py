@@ -20,6 +20,12 @@ FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"RULW")
 OLDEST_SQLITE = (3, 37)  # for STRICT tables
 
+# These change no value. Without them, sqlite3 searches for an adapter of each such parameter, which
+# takes three times as long as binding a number.
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(type(None), lambda _: None)
+
 
 def find_store(state: Path) -> Path:
     """The file of the store in the folder `state`, which must have one."""

@@ -6,7 +6,6 @@ Numbers written as text need only 16 different characters, so two characters fit
 import re
 from array import array
 from binascii import hexlify, unhexlify
-from typing import NamedTuple
 
 from pydantic_core import from_json, to_json
 
@@ -52,28 +51,20 @@ def unpack_readings(stored: bytes) -> bytes:
     return array("d", from_json(b"[%b]" % _READINGS.unpack(stored).replace(b"N", b"NaN"))).tobytes()
 
 
-class PackedMessage(NamedTuple):
-    """A prediction's JSON, in the part that many share and the parts that are its own.
+def pack_message(message: str) -> tuple[str, str, str, bytes]:
+    """A prediction's JSON as a template that many share, its fleet and name, and its figures.
 
     The template of `{"fleet":"north","engine":"17","life":1,"rul":41.5}` is
     `{"fleet":"%s","engine":"%s","life":%s,"rul":%s}`, and its figures are `1 41.5`.
     """
-
-    template: str
-    fleet: str
-    name: str
-    figures: bytes
-
-
-def pack_message(message: str) -> PackedMessage:
     if named := _NAMED.match(message):
         start, (fleet, name) = '{"fleet":"%s","engine":"%s"', named.groups()
         message = message[named.end() :]
-    else:  # such as a name with a quotation mark, which then stays in the template
+    else:  # any other text is kept too, only with more of it in the template
         start, fleet, name = "%s%s", "", ""
     parts = _FIGURE.split(message.replace("%", "%%"))
     figures = _FIGURES.pack(" ".join(parts[1::2]).encode())
-    return PackedMessage(start + '":%s'.join(parts[::2]), fleet, name, figures)
+    return start + '":%s'.join(parts[::2]), fleet, name, figures
 
 
 def unpack_message(template: str, fleet: str, name: str, figures: bytes) -> str:

@@ -27,10 +27,8 @@ class PredictionLog:
         self, engine: int, life: int, cycle: int, issued: float, message: str, *, timely: bool
     ) -> None:
         template, fleet, name, figures = pack_message(message)
-        # sqlite3 binds an int and a bytearray directly, but looks for adapters of bool and bytes.
-        row = (engine, life, cycle, issued, int(timely), self._id_of(template), fleet, name)
-        insert = "INSERT INTO predictions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        self._store.execute(insert, (*row, bytearray(figures)))
+        row = (engine, life, cycle, issued, timely, self._id_of(template), fleet, name, figures)
+        self._store.execute("INSERT INTO predictions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def _find_or_add(self, template: str) -> int:
         query = "SELECT id FROM templates WHERE text = ?"
@@ -47,6 +45,6 @@ def select(store: Store, condition: str, *parameters: object) -> Iterator[Record
 
 
 def prepare_migration(store: Store) -> None:
-    """Give SQL the function `packed(message, n)`, which is the nth part of a `PackedMessage`."""
+    """Give SQL the function `packed(message, n)`, the nth part that `pack_message` gives."""
     parts = lru_cache(maxsize=1)(lambda message: pack_message(message.decode(errors="replace")))
     store.connection.create_function("packed", 2, lambda message, n: parts(message)[n])
