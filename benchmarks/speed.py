@@ -11,13 +11,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import rulwatch
-from benchmarks import load, samples
+from benchmarks import load, samples, store_size
 from benchmarks.baseline import Baseline, EqualWork
 from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.cycles.table import Table
@@ -132,6 +133,24 @@ def commands() -> Rows:
     yield rate("`evaluate`, test_FD004", len(frame) / took)
 
 
+def importing() -> Rows:
+    with TemporaryDirectory() as name:
+        fleet = simulate.turbofans(250, seed=7).to_frame()
+        fleet.drop(columns="status", errors="ignore").to_csv(Path(name, "lives.csv"), index=False)
+        young_fleet(10_000, 4).to_frame().to_csv(Path(name, "many.csv"), index=False)
+        files = {
+            "test_FD004": DATA / "test_FD004.txt",
+            "250 simulated lives": Path(name, "lives.csv"),
+            "10,000 simulated engines of 4 cycles": Path(name, "many.csv"),
+        }
+        for bundle, (label, file) in product(("default", "lite"), files.items()):
+            predicting = command("predict", file, "--bundle", bundle)
+            state = Path(name, f"{bundle} {label}")
+            took = command("import", file, "--bundle", bundle, "--fleet", "past", "--state", state)
+            compared = f"{took / predicting:.2f} times `predict`"
+            yield f"`import`, `{bundle}`, {label}", f"{took:.1f} s", compared
+
+
 def measured(*arguments: object) -> tuple[float, float]:
     """A command's seconds, and its peak resident megabytes."""
     line = [sys.executable, "-m", "rulwatch", *map(str, arguments)]
@@ -233,7 +252,10 @@ def training() -> Rows:
 
 SECTIONS = {
     each.__name__: each
-    for each in (library, commands, daemon, samples.gateways, scale, restart, training)
+    for each in (
+        *(library, commands, importing, daemon, samples.gateways),
+        *(scale, store_size.size, restart, training),
+    )
 }
 
 if __name__ == "__main__":

@@ -70,14 +70,14 @@ def decide(
     """Decide on screened cycles. With `trust`, believe their numbers whatever they are."""
     wild = context.quarantine.wild(engine, _lowest_to_confirm(context, engine, cycles))
     decision = _admit(context, engine, cycles, wild, ANY_AGE if trust else None)
-    confirmed = [id_ for id_, number in wild.items() if engine.age(number) in decision.believed]
+    confirmed = wild and [id_ for id_, n in wild.items() if engine.age(n) in decision.believed]
     if confirmed and not trust:  # decide again, with the held cycles that the new ones confirm
         first, released = decision, [context.quarantine.read(id_) for id_ in confirmed]
         screen(context.policy, released)
         decision = _admit(context, engine, cycles + released, wild, first.believed)
         decision.released, decision.outvotes_first = confirmed, first.outvotes_first
 
-    last = max(decision.accepted, default=None)
+    last = next(reversed(decision.accepted), None)  # they are in order
     if last is not None and last < (engine.newest or 0) and not decision.outvotes_first:
         following = context.archive.next_after(engine.id, engine.life, last)
         if following and following - last > longest_step(context.policy.lives):
@@ -105,12 +105,9 @@ def _admit(
     decision, lives = Decision(engine.life, cycles, label=engine.label), context.policy.lives
     offered: list[tuple[int, Cycle]] = []
     first_offers: dict[int, bytes] = {}  # their readings, by number
-    # One query spares an array of new cycles a query for each.
-    highest = context.archive.highest(engine.id) if len(cycles) > 1 else ANY_AGE.stop
     for cycle in cycles:
         try:
-            number = _new_number(context, engine, cycle, decision, first_offers, highest)
-            if number is not None:
+            if (number := _new_number(context, engine, cycle, decision, first_offers)) is not None:
                 offered.append((number, cycle))
                 first_offers.setdefault(number, cycle.readings)
         except UnusableError as problem:
@@ -141,17 +138,12 @@ def _admit(
 
 
 def _new_number(
-    context: Context,
-    engine: Engine,
-    cycle: Cycle,
-    decision: Decision,
-    offered: dict[int, bytes],
-    highest: int,
+    context: Context, engine: Engine, cycle: Cycle, decision: Decision, offered: dict[int, bytes]
 ) -> int | None:
     """Return a cycle's number if it is new to the current life. Note a repeat or a straggler."""
     if (number := cycle.number) is None or not cycle.readings:
         raise cycle.problem or UnusableError("unmapped", "it was held before cycle_from was set")
-    versions = context.archive.numbered(engine.id, number) if number <= highest else []
+    versions = context.archive.numbered(engine.id, number)
     for life, twin in decision.stragglers.get(number, {}).items():  # earlier in this message
         versions.append(Stored(0, life, number, twin.time, twin.readings, None))
     moved = context.archive.numbered(engine.moved_to, number) if engine.moved_to else []

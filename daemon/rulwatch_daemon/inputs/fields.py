@@ -75,6 +75,7 @@ class FieldSorter:
         self._channels, self._columns = channels, columns
         self._source, self._routes = source and spelling(source), routes
         self._cached = lru_cache(maxsize=2**14)(self._find_meaning)
+        self._in_group = lru_cache(maxsize=2**14)(self._find_in_group)
 
     def meaning(self, name: str) -> Meaning:
         return self._cached(name[:MAX_NAME])
@@ -114,12 +115,10 @@ class FieldSorter:
     ) -> None:
         if len(group) + len(level) + len(fields.unread) > MAX_FIELDS + 1:
             raise UnusableError("too_large", f"a cycle has at most {MAX_FIELDS} fields", keep=False)
-        meaning_of = self._cached
         for key, value in group.items():
             name = path + key
-            channel, role, rank, is_source, chosen = meaning_of(name[:MAX_NAME])
-            if path and not (chosen or is_source):
-                channel, role, rank, is_source, _ = meaning_of(key[:MAX_NAME])
+            meaning = self._in_group if len(name) <= MAX_NAME else self._find_in_group
+            channel, role, rank, is_source, chosen = meaning(path, key)
             if is_source and fields.source is None:
                 fields.source = value
             if channel is not None and (chosen or not has_readings):
@@ -136,6 +135,13 @@ class FieldSorter:
     def _take_unknown(self, fields: Fields, name: str, key: str, value: Any) -> bool:
         """Take a field that is no channel of the bundle for a reading, or return False."""
         return False
+
+    def _find_in_group(self, path: str, key: str) -> Meaning:
+        """A nested field means what its own name does, unless its whole path was asked for."""
+        whole = self.meaning(path + key)
+        if not path or whole.chosen or whole.is_source:
+            return whole
+        return self.meaning(key)._replace(chosen=False)
 
     def _find_meaning(self, name: str) -> Meaning:
         target = mapped(name, self._columns)

@@ -43,7 +43,7 @@ class BundleRows:
         else:
             row = [named[name][1] if name in named else nan for name in names]
         if set(map(type, row)) == {float} and hypot(*row) <= MAX_READING:  # the usual case, quickly
-            return [value + 0.0 for value in row] if 0 in row else row
+            return [value + 0.0 for value in row] if 0.0 in row else row
         for place, value in enumerate(row):
             if type(value) is float and -MAX_READING <= value <= MAX_READING:
                 row[place] = value + 0.0

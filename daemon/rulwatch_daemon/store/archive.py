@@ -68,6 +68,7 @@ class Archive:
         self._id_of = lru_cache(maxsize=1024)(self._find_or_add)
         self._shared = lru_cache(maxsize=1024)(channels.layout)  # one object for many engines
         self._by_life: dict[tuple[int, int], Layout] = {}
+        self._highest: dict[int, int] = {}  # by engine: no stored cycle has a higher number
 
     def add(self, engine: int, life: int, cycle: Cycle, now: float) -> None:
         layout, row = self._lay_out(engine, life, cycle.readings)
@@ -76,6 +77,8 @@ class Archive:
         insert = "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)"
         content = (self._id_of(layout), pack_readings(row), cycle.unread)
         self._store.execute(insert, (*heading, *content, cycle.life and 1))
+        if engine in self._highest:
+            self._highest[engine] = max(self._highest[engine], cycle.number or 0)
 
     def channels_of(self, engine: int, life: int) -> tuple[str, ...]:
         """The bundle's, or without one, those that the life has had so far."""
@@ -94,12 +97,18 @@ class Archive:
 
     def numbered(self, engine: int, number: int) -> list[Stored]:
         """Every version of the cycles of this number, in every life."""
+        if engine not in self._highest:
+            query = "SELECT coalesce(max(cycle), -1) FROM cycles WHERE engine = ?"
+            self._highest[engine] = self._store.value(query, engine)
+        if number > self._highest[engine]:
+            return []
         return self._select("engine = ? AND cycle = ?", (engine, number))
 
-    def highest(self, engine: int) -> int:
-        """The highest number that `numbered` finds anything for, or -1."""
-        query = "SELECT coalesce(max(cycle), -1) FROM cycles WHERE engine = ?"
-        return int(self._store.value(query, engine))
+    def hand_over(self, giver: int, taker: int, life: int) -> None:
+        """Make one engine's cycles part of a life of another."""
+        update = "UPDATE cycles SET engine = ?, life = ? WHERE engine = ?"
+        self._store.execute(update, (taker, life, giver))
+        self._highest.pop(taker, None)
 
     def life(self, engine: int, life: int) -> list[Stored]:
         """One life as corrected, in order."""

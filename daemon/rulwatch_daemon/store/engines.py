@@ -131,10 +131,10 @@ class Engines:
         return self._where(condition, fleet, kind, reason, bundle, limit=-1)
 
     def hand_over_record(self, giver: Engine, taker: Engine) -> None:
-        """Make one engine's record part of another's current life."""
+        """Make one engine's record part of another's current life. `Archive` moves its cycles."""
         # They were made from only a part of the life, whose cycles may now get other numbers.
         self._store.execute("UPDATE predictions SET timely = 0 WHERE engine = ?", (giver.id,))
-        for table in ("cycles", "predictions", "events"):
+        for table in ("predictions", "events"):
             update = f"UPDATE {table} SET engine = ?, life = ? WHERE engine = ?"
             self._store.execute(update, (taker.id, taker.life, giver.id))
 
