@@ -59,21 +59,20 @@ def _lines(score: "FleetScore") -> Iterator[tuple[str, str]]:
         lives["warned"] + lives["missed"],
         lives["removed"] + lives["removed_on_alert"],
     )
+    it = score.coverage
+    is_scored = any((failed, removed, it.held, it.failed_early, it.outlived, it.undecided))
     for finding, time in score.objections.items():
         yield "Verdict", f"{_FINDINGS[finding]} ({time:%F})"
-    if not score.objections:
+    if not (score.objections or is_scored):
+        yield "Verdict", "None, since no prediction has been scored"
+    elif not score.objections:
         yield (
             "Verdict",
             "No objection" + ", but too few have failed to trust it" * (failed < _FEW_FAILURES),
         )
-    counts = [f"{lives['running']:,} running", f"{failed:,} failed", f"{removed:,} removed"]
-    if lives["removed_on_alert"]:
-        counts[-1] += f" ({lives['removed_on_alert']:,} under low_rul)"
-    if lives["continued"]:
-        counts.append(f"{lives['continued']:,} went on under another bundle or fleet")
-    if lives["unscored"]:
-        counts.append(f"{lives['unscored']:,} ended while not predicted")
-    yield "Lives", ", ".join(counts)
+    yield "Lives", _lives(score, failed, removed)
+    if not is_scored:
+        return
     if failed:
         yield "Failures", f"{lives['warned']:,} warned of, {lives['missed']:,} missed"
     for one in score.missed_failures:
@@ -85,6 +84,18 @@ def _lines(score: "FleetScore") -> Iterator[tuple[str, str]]:
     for place, (check, trials) in enumerate(score.trials.items()):
         text = f"{trials.missed:,} {_TRIALS[check]}, where {trials.allowed:,.1f} may on average"
         yield "" if place else "Trials", text
+
+
+def _lives(score: "FleetScore", failed: int, removed: int) -> str:
+    lives = score.lives
+    counts = [f"{lives['running']:,} running", f"{failed:,} failed", f"{removed:,} removed"]
+    if lives["removed_on_alert"]:
+        counts[-1] += f" ({lives['removed_on_alert']:,} under low_rul)"
+    if lives["continued"]:
+        counts.append(f"{lives['continued']:,} went on under another bundle or fleet")
+    if lives["unscored"]:
+        counts.append(f"{lives['unscored']:,} ended while not predicted")
+    return ", ".join(counts)
 
 
 def _coverage(it: "Coverage") -> Iterator[tuple[str, str]]:
