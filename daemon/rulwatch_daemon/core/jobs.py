@@ -19,6 +19,7 @@ from rulwatch_daemon.store.unpredicted import Job, Unpredicted
 
 ROUND_SECONDS = 0.3  # each round is sized by the speed of the last, to take this long
 LEAST_BUDGET, FIRST_BUDGET, MOST_BUDGET = 250, 2000, 50_000  # of a round, in work
+BULK_BUDGET = 800_000  # where nobody waits, a round has room for 250 lives of 200 cycles
 MAX_QUEUED = 10_000  # new cycles; beyond that, messages wait with the broker
 RECENT_GAP = 16  # cycles; for so long, a gap is not given up for a newer one
 
@@ -47,6 +48,7 @@ class Jobs:
         self._round = Round(policy, self._budget)
         self._queues: dict[Engine, Queue] = {}  # in the order of their turns
         self._queued_cycles = 0
+        self._in_bulk = False
         self.resumed: set[int] = set()  # the ids of the engines that had stored jobs
         self.keep_alive: Callable[[], object] = lambda: None  # called between `finish`'s rounds
 
@@ -58,6 +60,11 @@ class Jobs:
     @property
     def overloaded(self) -> bool:
         return self._queued_cycles > MAX_QUEUED
+
+    def work_in_bulk(self) -> None:
+        """Make rounds large, however long they take. Many engines then take each step together."""
+        self._in_bulk, self._budget = True, BULK_BUDGET
+        self._round.budget = BULK_BUDGET
 
     def resume(self, find: Callable[[str, str], Engine | None]) -> None:
         """Queue the jobs that were stored."""
@@ -195,7 +202,7 @@ class Jobs:
                 note(share.job)
         # A small round is mostly overhead, and says little of the processor's speed.
         seconds = max(monotonic() - began, 1e-6)
-        if round_.work >= self._budget / 2 or seconds > ROUND_SECONDS:
+        if not self._in_bulk and (round_.work >= self._budget / 2 or seconds > ROUND_SECONDS):
             fitting = min(round_.work * ROUND_SECONDS / seconds, 4 * self._budget)
             self._budget = int(min(max(fitting, self._budget / 4, LEAST_BUDGET), MOST_BUDGET))
         self._round = Round(self._policy, self._budget)
@@ -208,6 +215,9 @@ class NoJobs:
     queued: Collection[Engine] = ()
     overloaded = False
     keep_alive: Callable[[], object]
+
+    def work_in_bulk(self) -> None:
+        """There are no rounds."""
 
     def resume(self, find: Callable[[str, str], Engine | None]) -> None:
         """Those that were stored have been shelved."""

@@ -50,6 +50,7 @@ class Results:
                 row += 1
             if share.ends_job:
                 self._judge(share)
+                share.findings.clear()  # a round of an import holds many thousands
         if recorded:
             self._journal.after_commit(partial(metrics.PREDICTIONS.inc, recorded))
 
@@ -58,7 +59,8 @@ class Results:
         is_live = finding.role == "next" and prediction.cycle > job.past
         fresh = is_live and prediction.cycle not in job.held
         message = self._journal.prediction(share.engine, prediction, fresh=fresh)
-        if not _is_backfilled(share, finding):
+        is_overtaken = self._journal.importing and prediction.cycle < share.requests[-1].cycle
+        if not (is_overtaken or _is_backfilled(share, finding)):
             newest = None if finding.role == "late" else finding.newest()
             self._journal.post_prediction(share.engine, prediction, message, newest)
 
