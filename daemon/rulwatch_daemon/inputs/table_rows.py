@@ -18,7 +18,8 @@ def read_table_rows(reader: CycleReader, channels: ChannelSet, table: Table) -> 
     rows = np.where(missing, None, table.readings).tolist()  # type: ignore[call-overload]
     times = [None] * len(table) if table.times is None else table.times.tolist()
     is_ours = names == channels.known.names and channels.rename(names) == {n: n for n in names}
-    sound = is_ours & ~(abs(table.readings) > values.MAX_READING).any(axis=1)
+    too_large = np.count_nonzero(abs(table.readings) > values.MAX_READING, axis=1)
+    sound = is_ours & (too_large == 0)
     # Equal readings must be equal bytes, so there is one NaN and no -0.0.
     readings = np.where(missing, np.nan, table.readings + 0.0).astype(np.float64)
 

@@ -40,8 +40,9 @@ def select(store: Store, condition: str, *parameters: object) -> Iterator[Record
     """Those that meet a condition in SQL, which may end with an ORDER BY."""
     template = "(SELECT text FROM templates WHERE templates.id = template)"
     columns = f"life, cycle, issued, timely, {template}, fleet, name, figures"
-    for row in store.execute(f"SELECT {columns} FROM predictions WHERE {condition}", parameters):
-        yield Recorded(*row[:4], unpack_message(*row[4:]))
+    rows = store.execute(f"SELECT {columns} FROM predictions WHERE {condition}", parameters)
+    for life, cycle, issued, timely, *packed in rows:
+        yield Recorded(life, cycle, issued, timely, unpack_message(*packed))
 
 
 def prepare_migration(store: Store) -> None:
