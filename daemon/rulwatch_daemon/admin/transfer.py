@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 from urllib.parse import quote
 
 import numpy as np
 
 from rulwatch_daemon.admin.export_columns import ExportColumns
-from rulwatch_daemon.core.monitor import ENGINES_AT_A_TIME, Monitor
+from rulwatch_daemon.core.monitor import ENGINES_AT_A_TIME, CyclesIn, Monitor
 from rulwatch_daemon.core.policy import BundlePolicy, Policy
 from rulwatch_daemon.errors import StoreError
 from rulwatch_daemon.inputs.json_cycles import CycleReader
@@ -20,6 +21,7 @@ from rulwatch_daemon.messages import CycleMessage
 from rulwatch_daemon.names import split_engine
 from rulwatch_daemon.store import Store, outbox, reports
 from rulwatch_daemon.store.steps import Steps
+from rulwatch_models.arrays import Ints
 from rulwatch_models.bundles.steps import sampling_for
 from rulwatch_models.cycles.columns import CYCLE, IGNORE
 from rulwatch_models.cycles.samples import Rule, Sampling
@@ -85,17 +87,19 @@ def import_table(store: Store, policy: Policy, table: Table, fleet: str) -> Impo
     edges = np.searchsorted(table.engines[order], np.arange(1, len(table.names)))
     engines = list(enumerate(np.split(order, edges)))
     imported, online_seconds = Imported(), store.recall("online_seconds") or 0
+
+    def past(index: int, rows: Ints) -> CyclesIn:
+        own = table.take(rows)
+        if table.sampled and policy.sampling:
+            own = _align(monitor, fleet, index, own, table.sampled)
+        return CyclesIn(fleet, table.names[index], read_table_rows(reader, policy.channels, own))
+
     for start in range(0, len(engines), ENGINES_AT_A_TIME):
         before = outbox.last_event_id(store)
         with _seldom_collecting(), monitor.transaction(time.time(), online_seconds):
-            for index, rows in engines[start : start + ENGINES_AT_A_TIME]:
-                name, own = table.names[index], table.take(rows)
-                if table.sampled and policy.sampling:
-                    own = _align(monitor, fleet, index, own, table.sampled)
-                outcome = monitor.load(fleet, name, read_table_rows(reader, policy.channels, own))
-                assert outcome  # there is room for every engine
-                imported.stored += len(outcome.accepted)
-                imported.refused.update(problem.reason for _, problem in outcome.refused)
+            counts = monitor.load(starmap(past, engines[start : start + ENGINES_AT_A_TIME]))
+        imported.stored += counts[None]
+        imported.refused.update({reason: count for reason, count in counts.items() if reason})
         with store.transaction():
             # The past stays on record, and subscribers need only hear where each engine stands.
             outbox.drop_outdated_predictions(store, after=before)

@@ -63,8 +63,9 @@ class Jobs:
 
     def work_in_bulk(self) -> None:
         """Make rounds large, however long they take. Many engines then take each step together."""
-        self._in_bulk, self._budget = True, BULK_BUDGET
-        self._round.budget = BULK_BUDGET
+        if not self._in_bulk:
+            self._in_bulk, self._budget = True, BULK_BUDGET
+            self._run()  # the round that is being gathered has the old budget
 
     def resume(self, find: Callable[[str, str], Engine | None]) -> None:
         """Queue the jobs that were stored."""

@@ -71,7 +71,7 @@ class Lane:
 
 class Round:
     def __init__(self, policy: BundlePolicy, budget: int) -> None:
-        self._policy, self.budget = policy, budget
+        self._policy, self._budget = policy, budget
         self.lanes: dict[Engine, Lane] = {}
         self.shares: list[Share] = []  # in the order of their predictions
         self.work = self._longest = 0
@@ -84,12 +84,12 @@ class Round:
 
     @property
     def full(self) -> bool:
-        return self.work >= self.budget
+        return self.work >= self._budget
 
     def room(self, engine: Engine) -> int:
         """How many more cycles this engine may bring."""
         lane = self.lanes.get(engine)
-        return 0 if self.full else self.budget // _WORK_OF_A_LANE - (lane.steps if lane else 0)
+        return 0 if self.full else self._budget // _WORK_OF_A_LANE - (lane.steps if lane else 0)
 
     def begin(self, engine: Engine, start: Progress) -> Lane:
         """Let the engine go on from `start`, wherever it had got to."""
