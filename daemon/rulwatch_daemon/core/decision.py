@@ -70,14 +70,14 @@ def decide(
     """Decide on screened cycles. With `trust`, believe their numbers whatever they are."""
     wild = context.quarantine.wild(engine, _lowest_to_confirm(context, engine, cycles))
     decision = _admit(context, engine, cycles, wild, ANY_AGE if trust else None)
-    confirmed = [id_ for id_, number in wild.items() if engine.age(number) in decision.believed]
+    confirmed = wild and [id_ for id_, n in wild.items() if engine.age(n) in decision.believed]
     if confirmed and not trust:  # decide again, with the held cycles that the new ones confirm
         first, released = decision, [context.quarantine.read(id_) for id_ in confirmed]
         screen(context.policy, released)
         decision = _admit(context, engine, cycles + released, wild, first.believed)
         decision.released, decision.outvotes_first = confirmed, first.outvotes_first
 
-    last = max(decision.accepted, default=None)
+    last = next(reversed(decision.accepted), None)  # they are in order
     if last is not None and last < (engine.newest or 0) and not decision.outvotes_first:
         following = context.archive.next_after(engine.id, engine.life, last)
         if following and following - last > longest_step(context.policy.lives):
@@ -90,11 +90,8 @@ def _lowest_to_confirm(context: Context, engine: Engine, cycles: list[Cycle]) ->
     if engine.earliest is None or engine.earliest == engine.newest or engine.earliest <= 1:
         return 0
     near = range(engine.earliest - longest_step(context.policy.lives), engine.earliest)
-    return (
-        0
-        if any(cycle.number is not None and cycle.number in near for cycle in cycles)
-        else engine.earliest
-    )
+    extends = any(cycle.number is not None and cycle.number in near for cycle in cycles)
+    return 0 if extends else engine.earliest
 
 
 def _admit(
@@ -150,7 +147,8 @@ def _new_number(
     for life, twin in decision.stragglers.get(number, {}).items():  # earlier in this message
         versions.append(Stored(0, life, number, twin.time, twin.readings, None))
     moved = context.archive.numbered(engine.moved_to, number) if engine.moved_to else []
-    is_stored = any(_repeats(context, cycle, one, decision.life) for one in versions + moved)
+    known = versions + moved
+    is_stored = known and any(_repeats(context, cycle, one, decision.life) for one in known)
     if is_stored or offered.get(number) == cycle.readings:  # whichever life it claims
         decision.repeats += 1
         return None
@@ -175,12 +173,13 @@ def _conflict(life: int, number: int) -> UnusableError:
 def _life_so_far(
     context: Context, engine: Engine, decision: Decision, wild: dict[int, int]
 ) -> LifeSoFar:
-    conflicting = (cycle for cycle, problem in decision.refused if problem.reason == CONFLICT)
-    conflicts = {cycle.number for cycle in conflicting if cycle.number is not None}
-    if engine.consecutive_rejections:
-        conflicts |= context.quarantine.conflicts(engine)
-    life = LifeSoFar(conflicts=[*map(engine.age, conflicts)])
-    life.wild = [*map(engine.age, wild.values())]
+    conflicts = context.quarantine.conflicts(engine) if engine.consecutive_rejections else set()
+    for cycle, problem in decision.refused:
+        if problem.reason == CONFLICT and cycle.number is not None:
+            conflicts.add(cycle.number)
+    life = LifeSoFar(conflicts=[*map(engine.age, conflicts)] if conflicts else ())
+    if wild:
+        life.wild = [*map(engine.age, wild.values())]
     if engine.earliest is not None and engine.newest is not None:
         life.span = range(engine.age(engine.earliest), engine.age(engine.newest) + 1)
     if engine.life > 1 and engine.earliest == engine.newest:  # with more cycles it cannot matter

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rulwatch_daemon.channels import ChannelSet, Layout, OtherColumns, as_row
 from rulwatch_daemon.cycle import Arrival, Cycle, Form, in_our_names
 from rulwatch_daemon.store.database import Store
+from rulwatch_daemon.store.packing import pack_readings, unpack_readings
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.renaming import into_channels
 
@@ -43,7 +44,7 @@ def as_stored(store: Store, engine: int, life: int) -> Iterator[tuple[int, int, 
     """One life as corrected, in order: each cycle's number, its layout's id, and its row."""
     query = f"SELECT cycle, layout, readings FROM cycles WHERE {_IN_LIFE} ORDER BY cycle"
     for number, layout, readings in store.execute(query, (engine, life)).fetchall():
-        yield number, layout, array("d", readings)
+        yield number, layout, array("d", unpack_readings(readings))
 
 
 def prune_ended_lives(store: Store, before: float) -> int:
@@ -67,6 +68,7 @@ class Archive:
         self._id_of = lru_cache(maxsize=1024)(self._find_or_add)
         self._shared = lru_cache(maxsize=1024)(channels.layout)  # one object for many engines
         self._by_life: dict[tuple[int, int], Layout] = {}
+        self._highest: dict[int, int] = {}  # by engine: no stored cycle has a higher number
 
     def add(self, engine: int, life: int, cycle: Cycle, now: float) -> None:
         layout, row = self._lay_out(engine, life, cycle.readings)
@@ -75,8 +77,10 @@ class Archive:
         received = cycle.held.received if cycle.held else now
         heading = (engine, life, cycle.number, cycle.time, received)
         insert = "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)"
-        content = (self._id_of(layout), row, cycle.unread)
+        content = (self._id_of(layout), pack_readings(row), cycle.unread)
         self._store.execute(insert, (*heading, *content, cycle.life and 1))
+        if engine in self._highest:
+            self._highest[engine] = max(self._highest[engine], cycle.number or 0)
 
     def channels_of(self, engine: int, life: int) -> tuple[str, ...]:
         """The bundle's, or without one, those that the life has had so far."""
@@ -95,7 +99,18 @@ class Archive:
 
     def numbered(self, engine: int, number: int) -> list[Stored]:
         """Every version of the cycles of this number, in every life."""
+        if engine not in self._highest:
+            query = "SELECT coalesce(max(cycle), -1) FROM cycles WHERE engine = ?"
+            self._highest[engine] = self._store.value(query, engine)
+        if number > self._highest[engine]:
+            return []
         return self._select("engine = ? AND cycle = ?", (engine, number))
+
+    def hand_over(self, giver: int, taker: int, life: int) -> None:
+        """Make one engine's cycles part of a life of another."""
+        update = "UPDATE cycles SET engine = ?, life = ? WHERE engine = ?"
+        self._store.execute(update, (taker, life, giver))
+        self._highest.pop(taker, None)
 
     def life(self, engine: int, life: int) -> list[Stored]:
         """One life as corrected, in order."""
@@ -157,7 +172,8 @@ class Archive:
             for id_, life, number, time, readings, superseded, at, layout in rows
         ]
 
-    def _convert(self, readings: bytes, id_: int) -> bytes:
+    def _convert(self, stored: bytes, id_: int) -> bytes:
+        readings = unpack_readings(stored)
         if (layout := self._layout(id_)) == self._ours:
             return readings
         if self._wide.fits(layout):

@@ -13,11 +13,18 @@ from pathlib import Path
 from rulwatch_daemon.errors import DamageError, StoreError, TooNewError
 from rulwatch_daemon.store.damage import UNDECODABLE, UNREADABLE, find_damage
 from rulwatch_daemon.store.database import DAMAGE_ADVICE, Store, disk_advice, sync
+from rulwatch_daemon.store.predictions import prepare_migration
 
 FILE_NAME = "rulwatch.db"
 FORMAT = 3
 APPLICATION_ID = int.from_bytes(b"RULW")
 OLDEST_SQLITE = (3, 37)  # for STRICT tables
+
+# These change no value. Without them, sqlite3 searches for an adapter of each such parameter, which
+# takes three times as long as binding a number.
+sqlite3.register_adapter(bool, int)
+sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(type(None), lambda _: None)
 
 
 def find_store(state: Path) -> Path:
@@ -160,6 +167,7 @@ def migrate_from(store: Store, found: int) -> None:
         [f"migrations/{n}.sql" for n in range(found + 1, FORMAT + 1)] if found else ["schema.sql"]
     )
     script = "\n".join((Path(__file__).parent / step).read_text("utf-8") for step in steps)
+    prepare_migration(store)
     store.connection.executescript(
         f"BEGIN IMMEDIATE; {script}"
         f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; COMMIT"
