@@ -140,7 +140,7 @@ def test_damage_that_would_silence_every_alert_is_found_at_the_start(
 def test_the_daemon_repairs_what_only_a_scheduled_backup_has_come_across(
     state, broker, subscribe, make_daemon, cli, tmp_path
 ):
-    spoil("predictions", "message = '{'", "engine = 1 AND cycle = 9")(state)
+    spoil("predictions", "figures = x'01'", "engine = 1 AND cycle = 9")(state)
     daemon = make_daemon(broker).until_online(client := subscribe(broker))
     with pytest.raises(DamageError):
         cli("backup", tmp_path / "backups", "--keep", 1, "--state", state)
@@ -202,8 +202,8 @@ def test_after_any_page_is_ruined_the_repair_is_sound_and_names_all_who_lost_a_c
         assert {name for name, *_ in before - after} <= told
         losses.append(len(before - after))
     assert len(losses) > 25
-    # A page holds up to 19 cycles. Only the few that lead to others can cost more.
-    assert 0 < sorted(losses)[-3] <= 19
+    # A page holds up to 40 of these cycles. Only the few that lead to others can cost more.
+    assert 0 < sorted(losses)[-3] <= 40
 
 
 def test_doctor_finds_a_bad_value_that_sqlite_does_not(state, broker):
@@ -215,7 +215,7 @@ def test_doctor_finds_a_bad_value_that_sqlite_does_not(state, broker):
 def test_a_requested_repair_waits_for_room_while_monitoring_goes_on(
     state, broker, subscribe, make_daemon, monkeypatch
 ):
-    spoil("predictions", "message = '{'", "engine = 1 AND cycle = 9")(state)
+    spoil("predictions", "figures = x'01'", "engine = 1 AND cycle = 9")(state)
     (state / REPAIR_REQUEST).touch()
     with monkeypatch.context() as patch:
         usage = shutil.disk_usage(state)._replace(free=(state / FILE_NAME).stat().st_size // 2)

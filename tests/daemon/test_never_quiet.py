@@ -12,6 +12,7 @@ import pytest
 
 from rulwatch_daemon.core.forecast import LONGEST_WAIT
 from rulwatch_daemon.store import quarantine
+from rulwatch_daemon.store.packing import unpack_readings
 from rulwatch_models.cycles.faults import FAULTS, Cycles
 from rulwatch_models.cycles.turbofan import CHANNELS
 from tests.daemon.bench import TOLERANCE, as_table, bounds, implausible, life, shifted
@@ -192,7 +193,7 @@ class Site:
             " AND engines.life = cycles.life WHERE superseded IS NULL AND fleet = ? AND name = ?"
         )
         rows = self.bench.store.execute(f"{query} ORDER BY cycle", machine.name.split("/"))
-        return {number: np.frombuffer(readings) for number, readings in rows}
+        return {number: np.frombuffer(unpack_readings(readings)) for number, readings in rows}
 
     def _open_alerts(self, machine) -> dict[str, dict]:
         kinds = ("low_rul", "data_quality", "anomaly", "silent")

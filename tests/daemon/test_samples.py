@@ -12,6 +12,7 @@ from rulwatch_daemon import service
 from rulwatch_daemon.errors import SettingsError
 from rulwatch_daemon.mqtt.link import Delivery
 from rulwatch_daemon.store import read_store
+from rulwatch_daemon.store.packing import unpack_readings
 from rulwatch_daemon.store.steps import KEPT_STEPS
 from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.bundles.manifest import CycleStep
@@ -56,7 +57,8 @@ def stored(store):
         " WHERE superseded IS NULL AND cycles.life = engines.life ORDER BY cycle"
     )
     width = len(CHANNELS.names)  # the meter, which the bundle lacks, is stored after these
-    return np.array([[n, *np.frombuffer(row)[:width]] for n, row in store.execute(query)])
+    rows = store.execute(query)
+    return np.array([[n, *np.frombuffer(unpack_readings(row))[:width]] for n, row in rows])
 
 
 def assert_same(store, cycles):

@@ -5,7 +5,7 @@ import time
 
 from structlog.testing import capture_logs
 
-from rulwatch_daemon.core.monitor import Monitor
+from rulwatch_daemon.core.monitor import CyclesIn, Monitor
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.inputs.json_cycles import CycleReader
 from rulwatch_daemon.settings import Settings
@@ -19,11 +19,12 @@ ENGINES = 10_000
 def test_a_page_of_a_large_fleet_is_small_and_has_its_worst_engines(tmp_path):
     with open_store(tmp_path) as store, capture_logs():
         policy = Policy.load(Settings(bundle="lite"))
-        monitor = Monitor(store, policy, CycleReader.of(policy))
+        monitor = Monitor(store, policy, reader := CycleReader.of(policy))
         with monitor.transaction(time.time(), 0):
             for number in range(ENGINES):
                 cycles = life(number % 19)
-                monitor.load(f"fleet-{number % 12}", str(number), [cycles[number % len(cycles)]])
+                cycle = reader.read_one(cycles[number % len(cycles)])
+                monitor.load([CyclesIn(f"fleet-{number % 12}", str(number), [cycle])])
 
     def ask(**query):
         began = time.process_time()

@@ -152,6 +152,7 @@ def _absorb(context: Context, engine: Engine, target: Engine) -> list[Cycle]:
     cycles = closing.join_steps(context, engine, target, cycles)
     context.alerts.clear_all(target, f"the name passed to {engine}")
     context.journal.withdraw_all(target)
+    context.archive.hand_over(target.id, engine.id, engine.life)
     context.engines.hand_over_record(target, engine)
     engine.rejections = max(engine.rejections, target.rejections)
     if target.moved_to != engine.id:

@@ -1,6 +1,7 @@
 """The way into the core: decoded input and the time go in, and one transaction comes out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
@@ -8,9 +9,9 @@ from typing import NamedTuple
 from rulwatch_daemon.core import closing, intake, routing
 from rulwatch_daemon.core.commands import obey
 from rulwatch_daemon.core.context import Context
-from rulwatch_daemon.core.decision import Decision, decide, screen
+from rulwatch_daemon.core.decision import decide, screen
 from rulwatch_daemon.core.policy import Policy
-from rulwatch_daemon.cycle import Cycle, Form, Reader
+from rulwatch_daemon.cycle import Cycle, Reader
 from rulwatch_daemon.engine import Engine
 from rulwatch_daemon.messages import Command, Move, Rejection, Response
 from rulwatch_daemon.store import Store
@@ -159,17 +160,23 @@ class Monitor:
             jobs.work(first)
         return True
 
-    def load(self, fleet: str, name: str, sources: Sequence[object]) -> Decision | None:
-        """Take an engine's past, given in our own names, as if it had come in one array."""
+    def load(self, pasts: Iterable[CyclesIn]) -> Counter[str | None]:
+        """Take each engine's past as if it had come in one array. There must be room for them all.
+
+        Count the refused cycles by their reason, and the accepted ones under None.
+        """
         self._journal.importing = True
-        cycles = [self._context.reader.read_one(source, Form.OURS) for source in sources]
-        screen(self.policy, cycles)
-        engine = routing.find_or_enrol(self._context, fleet, name)
-        if not engine:
-            return None
-        decision = intake.take_cycles(self._context, engine, cycles)
-        self._context.forecaster.predict_late(engine)
-        return decision
+        self._jobs.work_in_bulk()
+        counts: Counter[str | None] = Counter()
+        for past in self._screened(pasts):
+            assert isinstance(past, CyclesIn)
+            engine = routing.find_or_enrol(self._context, past.fleet, past.engine)
+            assert engine
+            decision = intake.take_cycles(self._context, engine, past.cycles)
+            self._context.forecaster.predict_late(engine)
+            counts[None] += len(decision.accepted)
+            counts.update(problem.reason for _, problem in decision.refused)
+        return counts
 
     def align_steps(self, fleet: str, name: str, first_step: int) -> int:
         """Before loading a past that begins at this step: what to add to its cycles' numbers."""

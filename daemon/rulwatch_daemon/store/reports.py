@@ -2,11 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
+from pydantic_core import from_json
+
 from rulwatch_daemon.engine import Engine
+from rulwatch_daemon.store import predictions
 from rulwatch_daemon.store.database import Store
 from rulwatch_daemon.store.engines import REPLAYED, WATCHED
+from rulwatch_daemon.store.packing import unpack_readings
 
 Rows = Iterable[Any]  # tuples, with the columns that the query selects
 
@@ -100,17 +106,15 @@ def alert_changes(store: Store, engine: Engine, life: int, limit: int) -> Rows:
 
 def thinned_predictions(store: Store, engine: Engine, life: int, last: int, run: int) -> Rows:
     """Of each `run` cycles of a life, the prediction with the lowest lower bound."""
-    # With min(), SQLite takes the other columns from the row that has the minimum. The cycle
-    # `last` is a run of its own, and a voided cycle is left out.
-    return store.execute(
-        f"""
-        SELECT message, min(json_extract(message, '$.lower')) FROM predictions
-        WHERE id IN (SELECT max(id) FROM predictions WHERE engine = ?1 AND life = ?2 GROUP BY cycle)
-        AND cycle IN (SELECT cycle FROM cycles WHERE {_IN_LIFE})
-        GROUP BY (?3 - cycle + ?4 - 1) / ?4 ORDER BY cycle
-        """,
-        (engine.id, life, last, run),
+    # The cycle `last` is a run of its own, and a voided cycle is left out.
+    condition = (
+        "id IN (SELECT max(id) FROM predictions WHERE engine = ?1 AND life = ?2 GROUP BY cycle)"
+        f" AND cycle IN (SELECT cycle FROM cycles WHERE {_IN_LIFE}) ORDER BY cycle"
     )
+    latest = predictions.select(store, condition, engine.id, life)
+    for _, group in groupby(latest, lambda one: (one.cycle - last) // run):
+        lowers = ((one.message, from_json(one.message)["lower"]) for one in group)
+        yield min(lowers, key=itemgetter(1))
 
 
 def ended_lives(store: Store, engine: Engine) -> Rows:
@@ -146,7 +150,8 @@ def count_cycles_by_layout(store: Store, engine: Engine, life: int) -> Counter[i
 def readings(store: Store, engine: Engine, life: int) -> Rows:
     """One life as corrected, in order, and each cycle in its own layout."""
     query = f"SELECT cycle, layout, readings FROM cycles WHERE {_IN_LIFE} ORDER BY cycle"
-    return store.execute(query, (engine.id, life))
+    for cycle, layout, stored in store.execute(query, (engine.id, life)):
+        yield cycle, layout, unpack_readings(stored)
 
 
 def cycles_received(store: Store, engine: int) -> Rows:
@@ -155,14 +160,10 @@ def cycles_received(store: Store, engine: int) -> Rows:
 
 
 def predictions_then_events(store: Store, engine: int) -> Rows:
-    return store.execute(
-        "SELECT at, kind, life, message FROM ("
-        " SELECT 0 AS rank, id, issued AS at, 'prediction' AS kind, life, message"
-        " FROM predictions WHERE engine = ?1"
-        " UNION ALL SELECT 1, id, at, kind, life, message FROM events WHERE engine = ?1"
-        ") ORDER BY rank, id",
-        (engine,),
-    )
+    for one in predictions.select(store, "engine = ? ORDER BY id", engine):
+        yield one.issued, "prediction", one.life, one.message
+    query = "SELECT at, kind, life, message FROM events WHERE engine = ? ORDER BY id"
+    yield from store.execute(query, (engine,))
 
 
 def cycles_held(store: Store, engine: int) -> Rows:

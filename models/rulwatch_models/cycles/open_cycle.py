@@ -32,6 +32,8 @@ from math import isnan, nan
 from operator import sub
 from typing import Self
 
+from pydantic_core import to_json
+
 from rulwatch_models.cycles.samples import Rule, Sampling
 
 RECENT = 64
@@ -174,7 +176,7 @@ class OpenCycle:
 
     def to_json(self) -> str:
         """Python's JSON, which has NaN."""
-        return json.dumps(vars(self), default=vars, separators=(",", ":"))
+        return to_json(vars(self), fallback=vars, inf_nan_mode="constants").decode()
 
     @classmethod
     def from_json(cls, text: str) -> Self:
