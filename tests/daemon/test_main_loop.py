@@ -60,7 +60,10 @@ def test_a_loss_that_could_not_be_written_down_at_first_is_not_forgotten(
 
     record_loss = Writer.record_loss
     monkeypatch.setattr(Writer, "record_loss", fail_once)
-    make_daemon(broker, "new").until_online(client, 2)
+    client.wait_for(STATUS, state="offline")
+    make_daemon(broker, "new").until_online(
+        client, len(client.payloads(STATUS, state="online")) + 1
+    )
     assert "missing or empty" in str(client.payloads(STATUS, state="online")[-1]["problems"])
 
 
@@ -170,7 +173,7 @@ def test_the_status_tells_of_a_command_that_holds_up_the_loop(
 
 
 def test_a_stalled_loop_does_not_hide_what_was_reported():
-    assert health.verdict(0, ["a repair"]) == f"a repair. {health.NOT_TURNING}"
+    assert health.verdict(0, ["a repair"]) == f"a repair; and {health.NOT_TURNING}"
     assert health.verdict(0, [health.NOT_TURNING]) == health.NOT_TURNING
 
 

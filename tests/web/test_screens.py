@@ -131,7 +131,7 @@ def test_a_problem_of_the_daemon_marks_every_figure(page, proxy, site):
         served.vitals = vitals("the broker refuses predictions", "are engines turned away?")
         page.update()
         assert page.text("#health") == "Not healthy"
-        assert "refuses predictions. are engines turned away? Figures" in page.text("#trouble")
+        assert "refuses predictions; and are engines turned away? Figures" in page.text("#trouble")
         assert page.run(look)[0] != colour
         assert page.run(look)[1] == '"?"'
         page.visit("#fleet=west&engine=70")

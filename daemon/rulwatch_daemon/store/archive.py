@@ -150,7 +150,8 @@ class Archive:
         source = in_our_names(number, time, self._channels.unpack(readings))
         held = Arrival(received, stored.id)
         cycle = Cycle(source, number, None, time, readings, unread, held=held, form=Form.OURS)
-        cycle.others = self._wide.others(self._layout(stored.layout), array("d", row))
+        whole = array("d", unpack_readings(row))
+        cycle.others = self._wide.others(self._layout(stored.layout), whole)
         return cycle
 
     def supersede_all(self, engine: int, now: float, *, lives_known: bool) -> list[Cycle]:
