@@ -139,3 +139,8 @@ def test_every_line_that_the_sample_offers_is_a_valid_setting(tmp_path):
     assert f"StateDirectory={settings.state.relative_to('/var/lib')}\n" in (
         (SYSTEMD / "rulwatch.service").read_text()
     )
+
+
+def test_a_start_has_time_to_migrate_a_large_store():
+    """systemd allows 90 seconds unless told otherwise."""
+    assert re.search(r"(?m)^TimeoutStartSec=\d+h$", (SYSTEMD / "rulwatch.service").read_text())
