@@ -1,6 +1,7 @@
 """The README leads to every page, every link leads somewhere, and `--help` is grouped alike."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -38,3 +39,10 @@ def test_help_groups_every_command_as_the_readme_groups_the_pages():
     listed = [name for names in PURPOSES.values() for name in names]
     assert list(typer.main.get_command(app).commands) == listed
     assert re.findall(r"(?m)^\| \*\*(.*?)\*\* \|", README) == list(PURPOSES)
+
+
+def test_unreleased_code_does_not_bear_a_released_version():
+    """pip skips a git URL, even with --upgrade, if that version is installed already."""
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    _, *earlier = re.findall(r"(?m)^## (.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"))
+    assert version not in earlier
