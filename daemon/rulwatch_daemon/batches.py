@@ -101,3 +101,5 @@ class Batches:
         pause = min(HOUSEKEEPING, min(settings.silent_days, settings.replay_days) * DAY / 4)
         is_more_left = self.monitor.keep_house(time_is_up)
         self._next_housekeeping = time.monotonic() + (0 if is_more_left else pause)
+        if not is_more_left:
+            self.receiver.empty_caches()

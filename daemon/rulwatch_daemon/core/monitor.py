@@ -233,6 +233,11 @@ class Monitor:
             self._context.scorekeeper.keep_up(partial(self.make_way_for, time_is_up=time_is_up))
         return more
 
+    def empty_caches(self) -> None:
+        """Or they would fill up with engines that have left."""
+        self._context.archive.empty_caches()
+        self._context.scorekeeper.empty_caches()
+
     def judge_stale(self, time_is_up: Callable[[], bool] = lambda: False) -> bool:
         """Judge some of the engines that today's policy has not. Return whether more are left."""
         if self.busy:

@@ -49,6 +49,9 @@ class Scorekeeper:
         self._next_trials.cache_clear()
         self.score(engine, engine.life)
 
+    def empty_caches(self) -> None:
+        self._next_trials.cache_clear()
+
     def keep_up(self, make_way_for: Callable[[str, str], bool]) -> None:
         """Score some of the lives that have changed or run on, each in its turn.
 

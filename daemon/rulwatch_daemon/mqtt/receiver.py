@@ -34,6 +34,10 @@ class Receiver:
             rebirths = policy.settings.sparkplug_rebirth
             self._sparkplug = SparkplugReader(store, self._reader, ask_rebirths=rebirths)
 
+    def empty_caches(self) -> None:
+        self._route.cache_clear()
+        self.monitor.empty_caches()
+
     def take_requests(self) -> list[tuple[str, bytes]]:
         """The topics and payloads that ask Sparkplug nodes for a rebirth."""
         if not self._sparkplug:

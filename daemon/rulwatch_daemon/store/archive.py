@@ -82,6 +82,10 @@ class Archive:
         if engine in self._highest:
             self._highest[engine] = max(self._highest[engine], cycle.number or 0)
 
+    def empty_caches(self) -> None:
+        self._by_life.clear()
+        self._highest.clear()
+
     def channels_of(self, engine: int, life: int) -> tuple[str, ...]:
         """The bundle's, or without one, those that the life has had so far."""
         return self._fixed or self._layout_of(engine, life).names
