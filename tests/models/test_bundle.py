@@ -61,3 +61,9 @@ def test_show_says_what_a_bundle_expects_and_how_it_scored(rulwatch, lite):
     shown = rulwatch("bundle", "show", "lite").stdout
     for fact in (lite.bundle.label, "Ps30", "train_FD004.txt", "709 failed", "RMSE"):
         assert fact in shown
+
+
+def test_a_manifest_gains_no_field_by_being_read_as_that_would_change_its_label(lite, folder):
+    written = json.loads((folder / "manifest.json").read_text())
+    assert "lstm_rows" not in written["models"]["summary_mlp"]
+    assert json.loads(load_bundle(folder).manifest_json) == written

@@ -1,7 +1,7 @@
 import torch
 
 from rulwatch_models.networks import build
-from rulwatch_models.networks.layers import Dense
+from rulwatch_models.networks.layers import Dense, FlatConvolution
 from rulwatch_models.networks.trunks import SelfAttention
 
 
@@ -32,3 +32,10 @@ def test_the_short_form_of_attention_equals_the_textbook_one():
     query, key, value = attention.query(steps), attention.key(steps), attention.value(steps)
     textbook = torch.nn.functional.scaled_dot_product_attention(query, key, value)[:, -1]
     torch.testing.assert_close(attention(steps), textbook)
+
+
+def test_a_flat_convolution_is_an_ordinary_one():
+    torch.manual_seed(0)
+    flat, window = FlatConvolution(4, 6, 3), torch.randn(5, 4, 30)
+    ordinary = torch.nn.functional.conv1d(window, flat.weight, flat.bias)
+    torch.testing.assert_close(flat(window.unsqueeze(2))[:, :, 0], ordinary)

@@ -1,9 +1,19 @@
 """`manifest.json`: what a bundle expects, what it was trained on and how it scored."""
 
+from collections.abc import Sized
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from rulwatch_models.arrays import Floats
 from rulwatch_models.cycles.channels import Channels
@@ -129,6 +139,17 @@ class ModelSpec(_Record):
     passes: int = Field(default=1, ge=1)
     seed: int = 0
     spread_gain: float = 1.0  # spread of plain passes over that of the fast ones
+    # If given, the fast passes start the stacked LSTM only so many rows from the buffer's end.
+    lstm_rows: int | None = Field(default=None, ge=1)
+
+    def are_fast(self, drawn: Sized) -> bool:
+        """Whether these draws are for the fast passes' network. A plain pass may draw more."""
+        return len(drawn) <= len(self.sampled)
+
+    @model_serializer(mode="wrap")
+    def _without_absent_fields(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A label is a hash of the manifest, so a bundle written without a field keeps its own."""
+        return {name: value for name, value in serialize(self).items() if value is not None}
 
 
 class Calibration(_Record):

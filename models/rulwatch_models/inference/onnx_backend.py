@@ -28,9 +28,7 @@ class OnnxBackend:
 
     def run(self, model: str, window: Floats, summary: Floats, draws: Draws) -> Floats:
         """Each pass's centre and noise, (2, passes, engines)."""
-        name = graph_name(
-            model, plain=len(draws) > len(self._bundle.manifest.models[model].sampled)
-        )
+        name = graph_name(model, plain=not self._bundle.manifest.models[model].are_fast(draws))
         if name not in self._sessions:
             self._sessions[name] = _Session(self._bundle.files[name])
         return self._sessions[name].run({"window": window, "summary": summary, **draws})

@@ -63,8 +63,13 @@ def build(manifest: Manifest, architecture: Architecture, life_summary: bool) ->
             return member(scaler(channels), trunk, (96,), readout=readout, dropout=0.2)
 
 
-def restore(manifest: Manifest, model: ModelSpec, weights: Weights) -> nn.Module:
-    """A trained network, at its mean weights and ready to predict."""
+def restore(
+    manifest: Manifest, model: ModelSpec, weights: Weights, *, fast: bool = False
+) -> nn.Module:
+    """A trained network at its mean weights, ready for plain passes or for the `fast` ones."""
     network = build(manifest, model.architecture, model.life_summary)
     network.load_state_dict({name: torch.tensor(mean) for name, mean in weights.mean.items()})
+    for layer in network.modules():
+        if fast and isinstance(layer, StackedLstm):
+            layer.rows = model.lstm_rows
     return network.eval()

@@ -18,6 +18,13 @@ class Dense(nn.Linear):
         return input @ self.weight.transpose(1, 2) + self.bias.unsqueeze(1)
 
 
+class FlatConvolution(nn.Conv1d):
+    """A convolution over the cycles of (engines, channels, 1, cycles)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.conv2d(input, self.weight.unsqueeze(2), self.bias)
+
+
 class Dropout(nn.Module):
     """Ordinary dropout in training. Afterwards it applies `mask`, which draws replace."""
 

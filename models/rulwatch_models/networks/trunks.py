@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rulwatch_models.bundles.manifest import Scaling
-from rulwatch_models.networks.layers import Dense
+from rulwatch_models.networks.layers import Dense, FlatConvolution
 
 
 class MinMax(nn.Module):
@@ -77,6 +77,7 @@ class StackedLstm(Trunk):
     """The ensemble's recurrent member."""
 
     width = 32
+    rows: int | None = None  # if set, it reads only so many of the newest rows
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -84,11 +85,15 @@ class StackedLstm(Trunk):
         self.layers = nn.ModuleList(nn.LSTM(inputs, outputs) for inputs, outputs in sizes)
 
     def forward(self, window: Tensor) -> Tensor:
-        return _recur(self.layers, window)[-1]
+        return _recur(self.layers, window[:, -self.rows :] if self.rows else window)[-1]
 
 
 class Convolutions(Trunk):
-    """The ensemble's convolutional member. Nothing is padded."""
+    """The ensemble's convolutional member.
+
+    As published, nothing is padded, and pooling drops an odd last step: of 30 rows the newest two
+    are not seen. It runs on an image one pixel high, which ONNX Runtime does twice as fast.
+    """
 
     SHORTEST_WINDOW = 16
 
@@ -97,13 +102,13 @@ class Convolutions(Trunk):
         self.layers = nn.Sequential()
         for sizes in ((channels, 128, 128), (128, 128, 64)):
             for inputs, outputs in pairwise(sizes):
-                self.layers.extend([nn.Conv1d(inputs, outputs, 3), nn.LeakyReLU()])
-            self.layers.append(nn.AvgPool1d(2))
+                self.layers.extend([FlatConvolution(inputs, outputs, 3), nn.LeakyReLU()])
+            self.layers.append(nn.AvgPool2d((1, 2)))
             window = (window - 4) // 2
         self.width = 64 * window
 
     def forward(self, window: Tensor) -> Tensor:
-        features: Tensor = self.layers(window.transpose(1, 2))
+        features: Tensor = self.layers(window.transpose(1, 2).unsqueeze(2))
         return features.flatten(1)
 
 

@@ -30,11 +30,12 @@ def export_graphs(
     graphs: dict[str, bytes] = {}
     checks = []
     for name, model in manifest.models.items():
-        network = restore(manifest, model, weights[name])
+        network = restore(manifest, model, weights[name], fast=True)
         fast = balanced_draws(weights[name], model.sampled, model.passes, model.seed)
         graphs[graph_name(name)] = _export(network, samples, fast, stacked=True)
         checks.append((name, fast))
         if model.sampled != weights[name].random:
+            network = restore(manifest, model, weights[name])
             plain = plain_draw(weights[name], seed=0)
             graphs[graph_name(name, plain=True)] = _export(network, samples, plain, stacked=False)
             checks.append((name, plain_draw(weights[name], seed=1)))

@@ -3,10 +3,14 @@
 A plain pass redraws every weight, so each one costs the whole network. The fast passes run the
 large layers once, at their means, and redraw only the small layers after them. Of several seeds the
 one that best matches plain passes is kept, and one gain makes up for the spread that is left out.
+The stacked LSTM, which is the costliest part, also skips the old rows that it would have forgotten.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
+from rulwatch_models.arrays import Floats
 from rulwatch_models.bundles.manifest import Manifest, ModelSpec
 from rulwatch_models.inference.draws import Weights
 from rulwatch_models.inference.monte_carlo import Estimate, MonteCarlo
@@ -17,10 +21,36 @@ from rulwatch_training.data.samples import Samples
 PROBES = 96
 _COUNTS = (10, 20, 40, 80)  # even, for opposite pairs, and multiples of five, for a dropout of 0.2
 _CLOSE_ENOUGH = 0.0012  # of the cap, RMS: 0.15 cycles in 125
+_FORGOTTEN = _CLOSE_ENOUGH / 2  # how far skipping old rows may move the bounds
 _WORTH_DOUBLING = 0.88  # twice the passes must leave no more than this share of the error
 _PLAIN_PASSES, _CHEAP_PLAIN_PASSES = 400, 2000  # cheap where only the small layers are random
 _SEEDS = 16
 _LARGEST_SAMPLED = 4096  # weights in a layer
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One network, to be run on the probes with one choice of passes after another."""
+
+    manifest: Manifest
+    weights: Weights
+    probes: Samples
+
+    def estimate(self, model: ModelSpec, plain_passes: int | None = None) -> Estimate:
+        alone = self.manifest.model_copy(update={"models": {"": model}})
+        weights = {"": self.weights}
+        monte_carlo = MonteCarlo(alone, weights, TorchBackend(alone, weights, "cpu"), plain_passes)
+        return monte_carlo.estimate(self.probes.window, self.probes.summary)[""]
+
+    def error(self, found: Estimate, expected: Estimate, gain: float = 1.0) -> float:
+        """The RMS difference in the RUL and its bounds, as a share of the cap."""
+        difference = self._bounds(found, gain) - self._bounds(expected, 1.0)
+        return float(np.sqrt(np.mean(difference**2))) / self.manifest.cap
+
+    def _bounds(self, estimate: Estimate, gain: float) -> Floats:
+        """A bound lies about two scales from the centre."""
+        reach = 2 * np.hypot(gain * estimate.spread, estimate.noise)
+        return to_cycles(self.manifest, estimate.centre + np.outer([-1, 0, 1], reach))
 
 
 def choose_fast_passes(
@@ -29,30 +59,18 @@ def choose_fast_passes(
     """Fill in the fast passes of `model`: the fewest that are close enough on `probes`."""
     if not weights.random:
         return model
+    trial, share = _Trial(manifest, weights, probes), min(effort, 1)
     model = model.model_copy(update={"sampled": _cheap_sites(weights), "passes": _COUNTS[0]})
-    backend = TorchBackend(
-        manifest.model_copy(update={"models": {"": model}}), {"": weights}, "cpu"
-    )
-
-    def estimate(candidate: ModelSpec, passes: int | None = None) -> Estimate:
-        alone = manifest.model_copy(update={"models": {"": candidate}})
-        monte_carlo = MonteCarlo(alone, {"": weights}, backend, passes)
-        return monte_carlo.estimate(probes.window, probes.summary)[""]
-
-    def bounds(one: Estimate, gain: float = 1.0) -> np.ndarray:
-        """A bound lies about two scales from the centre."""
-        reach = 2 * np.hypot(gain * one.spread, one.noise)
-        return to_cycles(manifest, one.centre + np.outer([-1, 0, 1], reach))
+    if model.architecture in ("lstm", "bayesian_ensemble"):
+        model = _with_fewest_rows(trial, model)
+    many = _CHEAP_PLAIN_PASSES if model.sampled == weights.random else _PLAIN_PASSES
+    plain = trial.estimate(model, max(round(share * many), 10))
 
     def scored(candidate: ModelSpec) -> tuple[float, ModelSpec]:
-        fast = estimate(candidate)
+        fast = trial.estimate(candidate)
         gain = float(np.linalg.norm(plain.spread) / (np.linalg.norm(fast.spread) + 1e-12))
-        error = float(np.sqrt(np.mean((bounds(fast, gain) - bounds(plain)) ** 2)))
-        return error, candidate.model_copy(update={"spread_gain": gain})
+        return trial.error(fast, plain, gain), candidate.model_copy(update={"spread_gain": gain})
 
-    share = min(effort, 1)
-    many = _CHEAP_PLAIN_PASSES if model.sampled == weights.random else _PLAIN_PASSES
-    plain = estimate(model, max(round(share * many), 10))
     least, best = np.inf, model
     for passes in _COUNTS:
         seeds = range(max(round(share * _SEEDS), 1))
@@ -61,9 +79,18 @@ def choose_fast_passes(
         if error > _WORTH_DOUBLING * least:
             break
         least, best = error, candidate
-        if error <= _CLOSE_ENOUGH * manifest.cap:
+        if error <= _CLOSE_ENOUGH:
             break
     return best
+
+
+def _with_fewest_rows(trial: _Trial, model: ModelSpec) -> ModelSpec:
+    whole = trial.estimate(model)
+    for rows in range(2, trial.manifest.window, 2):
+        shortened = model.model_copy(update={"lstm_rows": rows})
+        if trial.error(trial.estimate(shortened), whole) <= _FORGOTTEN:
+            return shortened
+    return model
 
 
 def _cheap_sites(weights: Weights) -> tuple[str, ...]:
