@@ -6,7 +6,8 @@ import tomllib
 from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-for requirement in project["dependencies"] + project["optional-dependencies"]["sparkplug"]:
+extras = project["optional-dependencies"]
+for requirement in project["dependencies"] + extras["notify"] + extras["sparkplug"]:
     if not (floor := re.match(r"([\w.-]+)(\[.*\])?>=([\d.]+)", requirement)):
         sys.exit(f"give {requirement} a lowest version, as NAME>=VERSION")
     print(f"{floor[1]}=={floor[3]}")

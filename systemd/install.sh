@@ -28,7 +28,7 @@ check_python() {
 
 install_program() {
     "$python" -m venv "$root/opt/rulwatch"
-    "$root/opt/rulwatch/bin/python" -m pip install --quiet "$(dirname "$here")$extras"
+    "$root/opt/rulwatch/bin/python" -m pip install --quiet "$(dirname "$here")[notify$gpu]"
     mkdir -p "$root/usr/local/bin"
     ln -sf ../../../opt/rulwatch/bin/rulwatch "$root/usr/local/bin/rulwatch"
 }
@@ -44,7 +44,7 @@ install_files() {
         ln -sf "../$timer" "$units/rulwatch.service.wants/$timer"
     fi
     install -m 644 "$here/$timer" "$units/"
-    [ -z "$extras" ] || install -D -m 644 "$here/gpu.conf" "$units/rulwatch.service.d/gpu.conf"
+    [ -z "$gpu" ] || install -D -m 644 "$here/gpu.conf" "$units/rulwatch.service.d/gpu.conf"
     install -D -m 644 "$here/rulwatch.sysusers" "$root/etc/sysusers.d/rulwatch.conf"
     systemd-sysusers --root="$root/" rulwatch.conf
     if [ -e "$config" ] || [ -L "$config" ]; then
@@ -56,10 +56,10 @@ install_files() {
 }
 
 here=$(cd "$(dirname "$0")" && pwd)
-root='' python=python3 extras='' program=yes
+root='' python=python3 gpu='' program=yes
 while [ $# -gt 0 ]; do
     case $1 in
-    --gpu) extras='[gpu]' ;;
+    --gpu) gpu=,gpu ;;
     --files-only) program='' ;;
     --python) python=${2:?--python needs a program} && shift ;;
     --root) root=$(realpath -m "${2:?--root needs a folder}") && shift ;;

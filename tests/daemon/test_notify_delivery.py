@@ -8,10 +8,13 @@ from contextlib import closing
 import pytest
 from pydantic import SecretStr
 
+from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.errors import SettingsError
 from rulwatch_daemon.outputs.notify import attempt, notifier
 from rulwatch_daemon.outputs.notify.notification import Notification
+from rulwatch_daemon.service import Service
 from rulwatch_daemon.settings import Settings, load_settings
+from rulwatch_models.errors import RulwatchError
 from tests.broker import DEADLINE, wait_until
 from tests.daemon.bench import life
 from tests.daemon.inboxes import SECRET, MailServer, WebServer, free_port
@@ -92,6 +95,26 @@ def test_a_url_in_the_wrong_place_is_not_quoted_in_the_error(line, tmp_path):
     with pytest.raises(SettingsError) as error:
         load_settings(config)
     assert SECRET not in str(error.value)
+
+
+def test_without_apprise_a_start_a_reload_and_doctor_refuse_a_destination(
+    broker, make_daemon, cli, logs, web, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "apprise", None)
+    remedy, tables = f"{sys.executable} -m pip install '.[notify]'", [{"url": web.url}]
+    daemon = make_daemon(broker)  # it has no destination, and so no need of Apprise
+    daemon.service.reload(lambda: Settings(bundle="lite", notify=tables))
+    assert logs[-1]["event"].startswith("reload failed")
+    assert remedy in logs[-1]["reason"]
+    with pytest.raises(RulwatchError) as error:
+        Service(daemon.store, Policy.load(Settings(bundle="lite", notify=tables)))
+    assert remedy in str(error.value)
+
+    config = tmp_path / "rulwatch.toml"
+    config.write_text(f'state = "other"\nbundle = "lite"\n[[notify]]\nurl = "{web.url}"\n')
+    result = cli("doctor", "--config", config, "--broker", broker.url)
+    assert result.exit_code == 1
+    assert f"FAILED  notify.0: [[notify]] needs apprise: run {remedy}" in result.output
 
 
 def test_the_daemon_and_the_command_never_import_apprise():

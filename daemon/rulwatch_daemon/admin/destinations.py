@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from rulwatch_daemon.errors import SettingsError
-from rulwatch_daemon.outputs.notify.attempt import Attempt
+from rulwatch_daemon.outputs.notify.attempt import Attempt, require_apprise
 from rulwatch_daemon.outputs.notify.wording import Wording, page_address
 from rulwatch_daemon.settings import Settings
 
@@ -22,6 +22,7 @@ def destination_checks(
 
 
 def _check(settings: Settings, index: int, send_test: bool) -> str:
+    require_apprise()
     tests = [Wording(settings).test()] if send_test else []
     if failure := Attempt(settings.notify[index].read_url(), tests).wait():
         raise SettingsError(failure)

@@ -15,11 +15,17 @@ from contextlib import suppress
 from pydantic import SecretStr
 
 from rulwatch_daemon.outputs.notify.notification import Notification
+from rulwatch_models.extras import require
 
 TIMEOUT = 60  # seconds for one notification, however slowly a server dribbles its answer
 
 # -P keeps the working folder off the import path.
 _COMMAND = [sys.executable, "-P", "-m", "rulwatch_daemon.outputs.notify.worker"]
+
+
+def require_apprise() -> None:
+    """Without it the daemon would seem to run well, and tell nobody of its alerts."""
+    require("notify", "apprise", what="[[notify]]")
 
 
 class Attempt:

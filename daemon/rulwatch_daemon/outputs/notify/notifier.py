@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from rulwatch_daemon.destination import Destination
 from rulwatch_daemon.errors import SettingsError, StoreError
 from rulwatch_daemon.outputs.notify.answers import UNKNOWN_URL
-from rulwatch_daemon.outputs.notify.attempt import Attempt
+from rulwatch_daemon.outputs.notify.attempt import Attempt, require_apprise
 from rulwatch_daemon.outputs.notify.sender import Sender
 from rulwatch_daemon.outputs.notify.wording import Wording
 from rulwatch_daemon.settings import Settings
@@ -111,6 +111,8 @@ def _read_urls(
     destinations: Sequence[Destination], checked: Sequence[SecretStr]
 ) -> list[SecretStr]:
     """Raise if a URL cannot be read, or if Apprise finds a new one malformed. Nothing is sent."""
+    if destinations:
+        require_apprise()
     labels, urls = [one.label(index) for index, one in enumerate(destinations)], []
     for label, destination in zip(labels, destinations, strict=True):
         try:
