@@ -15,8 +15,10 @@ from rulwatch_daemon.core.monitor import Monitor
 from rulwatch_daemon.errors import DamageError
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import FILE_NAME, read_store
+from rulwatch_daemon.store.archive import Archive
 from rulwatch_daemon.store.damage import find_damage
 from rulwatch_daemon.store.losses import open_losses
+from rulwatch_daemon.store.packing import unpack_readings
 from rulwatch_daemon.store.writer import REPAIR_REQUEST
 from tests.daemon.bench import Bench, life
 from tests.daemon.test_losses import STATUS, follow, send, until_online
@@ -57,12 +59,23 @@ def zero_page_of_cycle_50(state) -> None:
     overwrite(state, (state / FILE_NAME).read_bytes().index(readings) // PAGE * PAGE, bytes(PAGE))
 
 
+def flip_a_digit_of_cycle_50(state) -> None:
+    """The readings still unpack, and one differs only in its last digit."""
+    ((readings,),) = sql(state, "SELECT readings FROM cycles WHERE engine = 1 AND cycle = 50")
+    place = readings.hex().rindex("b") - 1  # in half bytes, before the last comma
+    flipped = bytearray(readings)
+    flipped[place // 2] ^= 1 if place % 2 else 16
+    assert len(unpack_readings(bytes(flipped))) == len(unpack_readings(readings))
+    overwrite(state, (state / FILE_NAME).read_bytes().index(readings), flipped)
+
+
 def spoil(table: str, change: str, where: str = "engine = 1"):
     return lambda state: sql(state, f"UPDATE {table} SET {change} WHERE {where}")
 
 
 HARMS = {
     "page": zero_page_of_cycle_50,
+    "digit": flip_a_digit_of_cycle_50,
     "blob": spoil("cycles", "readings = x'0102'", "engine = 1 AND cycle = 50"),
     "layout": spoil("cycles", "layout = 99", "engine = 1 AND cycle = 50"),
     "alert": spoil("alerts", "message = '{\"id\":'"),
@@ -159,7 +172,7 @@ def test_an_error_that_is_not_damage_is_not_hidden(state, broker, make_daemon, m
 
 @pytest.mark.parametrize(
     ("harm", "words"),
-    [("alert", ["status"]), ("blob", ["export"]), ("page", ["history", "north/17"])],
+    [("alert", ["status"]), ("digit", ["export"]), ("page", ["history", "north/17"])],
 )
 def test_a_command_that_meets_damage_names_a_remedy_that_works(state, cli, harm, words):
     HARMS[harm](state)
@@ -204,6 +217,33 @@ def test_after_any_page_is_ruined_the_repair_is_sound_and_names_all_who_lost_a_c
     assert len(losses) > 25
     # A page holds up to 40 of these cycles. Only the few that lead to others can cost more.
     assert 0 < sorted(losses)[-3] <= 40
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "engine = 3",
+        "life = 0",
+        "cycle = 306",
+        "time = '2027-01-01T00:00:00+00:00'",
+        "received = received + 1e-6",
+        "superseded = 0",
+    ],
+)
+def test_a_plausible_change_to_a_cycle_is_damage_and_goes_no_further(state, change):
+    spoil("cycles", change, "engine = 1 AND cycle = 50")(state)
+    assert "1 engine has" in repair(state)
+    assert sql(state, "SELECT count(*) FROM cycles") == [(sum(map(len, ENGINES.values())) - 1,)]
+
+
+def test_merging_engines_leaves_sound_cycles_sound_and_damaged_ones_damaged(bench):
+    bench.send(*life()[:5])
+    bench.send(*life()[5:8], engine="north/18")
+    bench.obey("move", "north/18", to="north/17", merge=True)
+    assert (len(bench.recorded()), find_damage(bench.store)) == (8, None)
+    bench.store.execute("UPDATE cycles SET received = received + 1 WHERE cycle = 2")
+    Archive(bench.store, bench.policy.channels).hand_over(1, 7, 2)
+    assert find_damage(bench.store) == "a row of `cycles` cannot be read"
 
 
 def test_doctor_finds_a_bad_value_that_sqlite_does_not(state, broker):

@@ -1,5 +1,6 @@
 """Bringing a store of an older format up to date."""
 
+import json
 import shutil
 import signal
 import sqlite3
@@ -11,11 +12,12 @@ import pytest
 
 from rulwatch_daemon.admin.doctor import check_store
 from rulwatch_daemon.admin.recovery import restore
-from rulwatch_daemon.errors import StoreError
+from rulwatch_daemon.errors import DamageError, StoreError
 from rulwatch_daemon.messages import Prediction
 from rulwatch_daemon.settings import Settings
-from rulwatch_daemon.store import FILE_NAME, open_store, read_store
+from rulwatch_daemon.store import FILE_NAME, migration, open_store, read_store
 from rulwatch_daemon.store.database import Store
+from tests.broker import DEADLINE
 from tests.daemon.test_format_1 import STORE
 
 # Opens the store in each of the folders 0, 1, 2 ... in a process of its own. That for folder N is
@@ -40,6 +42,15 @@ for n in itertools.count():
     print(code := os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
     if code >= 0:
         break
+"""
+# Runs the daemon, which gets SIGTERM in the middle of the migration.
+STOP_THE_DAEMON = """
+import signal
+from rulwatch.main import main
+from rulwatch_daemon.store import migration
+
+migration.checksum = lambda *_: signal.raise_signal(signal.SIGTERM) or 0
+main()
 """
 
 
@@ -93,6 +104,39 @@ def test_a_kill_at_any_statement_leaves_the_old_store_and_the_next_start_migrate
         with open_store(folder):
             assert contents(folder / FILE_NAME) == new
         assert contents(folder / "format-1-backup.db") == old
+
+
+@pytest.mark.parametrize("function", ["pack_message", "checksum"])
+@pytest.mark.parametrize("words", [["prune", "--before", "2000-01-01"], ["status"]])
+def test_ctrl_c_in_a_migration_is_not_damage(state, cli, monkeypatch, function, words):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    old = contents(state / FILE_NAME)
+    monkeypatch.setattr(migration, function, interrupt)
+    assert cli(*words, "--state", state).exit_code == 130
+    assert contents(state / FILE_NAME) == old
+
+
+def test_a_value_that_a_migration_cannot_take_is_damage_and_not_ctrl_c(state):
+    with closing(sqlite3.connect(state / FILE_NAME)) as connection:
+        connection.executescript(
+            "ALTER TABLE cycles RENAME layout TO was; ALTER TABLE cycles ADD layout INTEGER"
+        )
+    with pytest.raises(DamageError, match="NOT NULL"), read_store(state):
+        pass
+
+
+def test_the_daemon_logs_a_migration_and_can_be_stopped_in_it(state, broker, cli):
+    old = contents(state / FILE_NAME)
+    options = ["--state", state, "--bundle", "none", "--http", "off", "--broker", broker.url]
+    command = [sys.executable, "-c", STOP_THE_DAEMON, "run", *options]
+    stopped = subprocess.run(command, capture_output=True, timeout=DEADLINE)
+    assert stopped.returncode == -signal.SIGTERM  # which to systemd is a clean stop
+    assert json.loads(stopped.stderr)["event"].startswith("migrating the store from format 1")
+    assert contents(state / FILE_NAME) == old
+    lines = cli("prune", "--before", "2000-01-01", "--state", state).stderr.splitlines()
+    assert [line.split()[0] for line in lines] == ["migrating", "migrated"]
 
 
 def test_a_store_is_not_migrated_unless_its_copy_is_kept(state, monkeypatch):

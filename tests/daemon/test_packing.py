@@ -8,11 +8,10 @@ import sqlite3
 import struct
 from array import array
 from contextlib import closing
-from importlib.resources import files
 
 import pytest
 
-from rulwatch_daemon.store import FILE_NAME, open_store, predictions, reports
+from rulwatch_daemon.store import FILE_NAME, Store, migration, open_store, predictions, reports
 from rulwatch_daemon.store.damage import find_damage
 from rulwatch_daemon.store.outbox import Outbox
 from rulwatch_daemon.store.packing import (
@@ -67,16 +66,19 @@ def test_the_record_has_exactly_the_text_that_was_published(bench, name):
     assert [json.loads(one)["engine"] for one in recorded] == [name] * 9
 
 
-@pytest.mark.parametrize("format_", [1, 2])
-def test_migrating_keeps_each_prediction_to_the_letter(tmp_path, format_):
+@pytest.mark.parametrize("format_", [1, 2, 3])
+def test_migrating_keeps_each_cycle_and_prediction_to_the_letter(tmp_path, monkeypatch, format_):
     shutil.copyfile(STORE, tmp_path / FILE_NAME)
     with closing(sqlite3.connect(tmp_path / FILE_NAME)) as old:
-        if format_ == 2:
-            script = (files("rulwatch_daemon.store") / "migrations/2.sql").read_text()
-            old.executescript(f"{script}; PRAGMA user_version = 2")
         query = "SELECT life, cycle, issued, 0, message FROM predictions ORDER BY engine, id"
         before = old.execute(query).fetchall()
+        cycles = old.execute("SELECT * FROM cycles").fetchall()
+        with monkeypatch.context() as patch:
+            patch.setattr(migration, "FORMAT", format_)
+            migration.migrate_from(Store(old), 1)
     with open_store(tmp_path) as store:
+        assert (tmp_path / f"format-{format_}-backup.db").exists()
+        assert [row[:-2] for row in store.execute("SELECT * FROM cycles")] == cycles
         assert list(predictions.select(store, "true ORDER BY engine, id")) == before
         assert store.value("SELECT count(*) FROM templates") < len(before) / 5
         assert not find_damage(store)

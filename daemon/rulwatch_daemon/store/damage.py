@@ -1,7 +1,7 @@
 """Finding damage, and reading a table's rows past it.
 
 SQLite notices a page whose structure is broken, but keeps no checksums. So each value that the
-daemon must decode is tried too. A flipped bit that leaves a plausible value goes unnoticed.
+daemon must decode is tried too, and each cycle is compared with a checksum of its own.
 """
 
 import json
@@ -14,6 +14,7 @@ from typing import Any
 from rulwatch_daemon import systemd
 from rulwatch_daemon.cycle import Form
 from rulwatch_daemon.messages import Alert, Prediction
+from rulwatch_daemon.store.checksums import COVERED, checksum
 from rulwatch_daemon.store.database import Store, disk_advice
 from rulwatch_daemon.store.mark import Mark
 from rulwatch_daemon.store.packing import unpack_message, unpack_readings
@@ -114,11 +115,14 @@ class Table:
         return bad
 
     def _unpacks(self, row: dict[str, Any]) -> bool:
-        """Whether a cycle fits its layout, or a prediction its template."""
+        """Whether a cycle fits its checksum and its layout, or a prediction its template."""
         try:
             if self.name == "cycles":
-                readings = unpack_readings(row["readings"])
-                return isinstance(readings, bytes) and len(readings) == self._sizes[row["layout"]]
+                return (
+                    row["checksum"] == checksum(*(row[column] for column in COVERED))
+                    and row["superseded"] != 0  # which is one flipped bit away from null
+                    and len(unpack_readings(row["readings"])) == self._sizes[row["layout"]]
+                )
             template = self._templates[row["template"]]
             json.loads(unpack_message(template, row["fleet"], row["name"], row["figures"]))
         except UNDECODABLE:

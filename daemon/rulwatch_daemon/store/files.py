@@ -1,7 +1,4 @@
-"""Opening a store's file, and bringing one of an older format up to date.
-
-A new store is made by schema.sql. migrations/N.sql turns a store of format N - 1 into format N.
-"""
+"""Opening a store's file, and putting another in its place."""
 
 import sqlite3
 import time
@@ -13,11 +10,9 @@ from pathlib import Path
 from rulwatch_daemon.errors import DamageError, StoreError, TooNewError
 from rulwatch_daemon.store.damage import UNDECODABLE, UNREADABLE, find_damage
 from rulwatch_daemon.store.database import DAMAGE_ADVICE, Store, disk_advice, sync
-from rulwatch_daemon.store.predictions import prepare_migration
+from rulwatch_daemon.store.migration import APPLICATION_ID, FORMAT, migrate_from
 
 FILE_NAME = "rulwatch.db"
-FORMAT = 3
-APPLICATION_ID = int.from_bytes(b"RULW")
 OLDEST_SQLITE = (3, 37)  # for STRICT tables
 
 # These change no value. Without them, sqlite3 searches for an adapter of each such parameter, which
@@ -159,16 +154,3 @@ def format_of(store: Store, path: Path) -> int:
             f"{path} has format {found}, and this release reads up to {FORMAT}; upgrade rulwatch"
         )
     return found
-
-
-def migrate_from(store: Store, found: int) -> None:
-    """Go from the format `found`, or from an empty file if it is 0, in a single transaction."""
-    steps = (
-        [f"migrations/{n}.sql" for n in range(found + 1, FORMAT + 1)] if found else ["schema.sql"]
-    )
-    script = "\n".join((Path(__file__).parent / step).read_text("utf-8") for step in steps)
-    prepare_migration(store)
-    store.connection.executescript(
-        f"BEGIN IMMEDIATE; {script}"
-        f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; COMMIT"
-    )

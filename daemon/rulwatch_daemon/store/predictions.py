@@ -43,9 +43,3 @@ def select(store: Store, condition: str, *parameters: object) -> Iterator[Record
     rows = store.execute(f"SELECT {columns} FROM predictions WHERE {condition}", parameters)
     for life, cycle, issued, timely, *packed in rows:
         yield Recorded(life, cycle, issued, timely, unpack_message(*packed))
-
-
-def prepare_migration(store: Store) -> None:
-    """Give SQL the function `packed(message, n)`, the nth part that `pack_message` gives."""
-    parts = lru_cache(maxsize=1)(lambda message: pack_message(message.decode(errors="replace")))
-    store.connection.create_function("packed", 2, lambda message, n: parts(message)[n])

@@ -10,6 +10,7 @@ from rulwatch_daemon.store.damage import UNREADABLE, find_damage, raise_unless_d
 from rulwatch_daemon.store.database import Store
 from rulwatch_daemon.store.losses import Loss
 from rulwatch_daemon.store.mark import Mark
+from rulwatch_daemon.store.migration import FORMAT, migrate_from
 from rulwatch_daemon.store.salvage import Salvage
 
 
@@ -23,7 +24,7 @@ def repair_file(path: Path, mark: Mark) -> bool:
     try:
         with files.explained(path), closing(files.connect(path, "mode=ro")) as connection:
             found = _format_or_none(old := Store(connection), path)
-            if found and (found != files.FORMAT or not find_damage(old)):
+            if found and (found != FORMAT or not find_damage(old)):
                 return False
             _write_repaired(old if found else None, repaired, mark)
         files.replace_store(path, repaired, "damaged")
@@ -49,7 +50,7 @@ def _write_repaired(old: Store | None, target: Path, mark: Mark) -> None:
     with closing(files.connect(target, "mode=rwc")) as connection:
         new = Store(connection)
         new.execute("PRAGMA journal_mode = MEMORY")
-        files.migrate_from(new, 0)
+        migrate_from(new, 0)
         with new.transaction():
             lost = Salvage(old, new).run() if old else "none of it could be read"
             # The mark may show a loss of its own, which the store's new id would hide.

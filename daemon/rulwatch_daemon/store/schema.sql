@@ -1,4 +1,4 @@
--- The newest format. A change here needs a script in migrations/, and a new FORMAT in files.py.
+-- The newest format. A change here needs a script in migrations/, and a new FORMAT in migration.py.
 -- Times are Unix seconds. A `message` is the JSON that was published or received (messages.py).
 
 -- What is true now -------------------------------------------------------------------------------
@@ -172,7 +172,8 @@ CREATE TABLE cycles (
     readings   BLOB NOT NULL,  -- float64 for each channel of the layout, NaN if missing: packing.py
     unread     TEXT,           -- JSON of the fields that matched no channel
     superseded REAL,           -- when it was amended, voided or handed to another life
-    life_stated INTEGER        -- 1 if the cycle itself said which life it is of
+    life_stated INTEGER,       -- 1 if the cycle itself said which life it is of
+    checksum   INTEGER NOT NULL DEFAULT 0  -- see checksums.py
 ) STRICT;
 CREATE INDEX cycles_by_engine ON cycles (engine, cycle);
 
