@@ -43,7 +43,8 @@ def migrate_from(store: Store, found: int) -> None:
         [f"migrations/{n}.sql" for n in range(found + 1, FORMAT + 1)] if found else ["schema.sql"]
     )
     script = "\n".join((Path(__file__).parent / step).read_text("utf-8") for step in steps)
-    for name, function in {"packed": _packed, "checksum": _checksum}.items():
+    functions: dict[str, Callable[..., Any]] = {"packed": _packed, "checksum": _checksum}
+    for name, function in functions.items():
         store.connection.create_function(name, -1, partial(_null_if_damaged, function))
     try:
         store.connection.executescript(

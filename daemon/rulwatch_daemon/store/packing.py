@@ -27,7 +27,7 @@ class _HalfBytes:
 _READINGS, _FIGURES = _HalfBytes(b",.-eN"), _HalfBytes(b'.-:T"')
 _FLOAT_BYTES = 8
 _NAMED = re.compile(r'\{"fleet":"([^"]*)","engine":"([^"]*)"')
-_FIGURE = re.compile(r'":("?[0-9][-0-9.:T]*)')  # a field's number, or its time without the zone
+_FIGURE = re.compile(r':("?+[0-9][-0-9.:T]*+)')  # a field's number, or its time without the zone
 
 
 def pack_readings(row: bytes) -> bytes:
@@ -64,7 +64,7 @@ def pack_message(message: str) -> tuple[str, str, str, bytes]:
         start, fleet, name = "%s%s", "", ""
     parts = _FIGURE.split(message.replace("%", "%%"))
     figures = _FIGURES.pack(" ".join(parts[1::2]).encode())
-    return start + '":%s'.join(parts[::2]), fleet, name, figures
+    return start + ":%s".join(parts[::2]), fleet, name, figures
 
 
 def unpack_message(template: str, fleet: str, name: str, figures: bytes) -> str:
