@@ -37,9 +37,10 @@ def build_disk(folder: Path) -> None:
 
     # The dependencies go in from outside, since unpacking them under emulation takes ten minutes.
     wheels = ["--python-version", "3.11", "--only-binary", ":all:", "--dest", root / "wheels"]
-    _run(sys.executable, "-m", "pip", "download", "-qq", *wheels, "hatchling", PROJECT)
+    _run(sys.executable, "-m", "pip", "download", "-qq", *wheels, "hatchling", f"{PROJECT}[notify]")
     pip = f"env -i PATH=/usr/bin {PIP} /opt/rulwatch/bin/pip"
-    steps = f"python3 -m venv /opt/rulwatch; {pip} install /source; {pip} uninstall -y rulwatch"
+    install = f"{pip} install '/source[notify]'"
+    steps = f"python3 -m venv /opt/rulwatch; {install}; {pip} uninstall -y rulwatch"
     _run("chroot", root, "/bin/sh", "-ec", f"PATH=/usr/bin; {steps}")
 
     (root / "etc/fstab").write_text("/dev/vda / ext4 defaults 0 1\n")

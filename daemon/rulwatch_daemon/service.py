@@ -48,10 +48,11 @@ def serve(load_settings: Callable[[], Settings]) -> None:
     configure_logs(settings.log_format)
     policy = Policy.load(settings)
     with (
-        open_store(settings.state) as store,
+        open_store(settings.state, log.info) as store,
         health_file(settings.state) as show_health,
         web_page(settings) as page,
     ):
+        signals.defer_stops()  # not before, so that a long migration can be stopped
         store.repairing(partial(policy.check_intended, store))
         log.info(
             "started",
@@ -86,9 +87,11 @@ class Signals:
 
     def __init__(self) -> None:
         self.stop = self.reload = False
+        signal.signal(signal.SIGHUP, lambda *_: setattr(self, "reload", True))
+
+    def defer_stops(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "stop", True))
         signal.signal(signal.SIGINT, lambda *_: setattr(self, "stop", True))
-        signal.signal(signal.SIGHUP, lambda *_: setattr(self, "reload", True))
 
 
 class Service:

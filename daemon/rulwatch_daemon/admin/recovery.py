@@ -16,7 +16,6 @@ from rulwatch_daemon.store.damage import UNREADABLE, Table, find_damage
 from rulwatch_daemon.store.database import DAMAGE_ADVICE
 from rulwatch_daemon.store.files import (
     FILE_NAME,
-    FORMAT,
     change_store,
     explained,
     find_store,
@@ -26,6 +25,7 @@ from rulwatch_daemon.store.files import (
 )
 from rulwatch_daemon.store.losses import Loss
 from rulwatch_daemon.store.mark import MARK_NAME, Mark, read_mark, write_mark
+from rulwatch_daemon.store.migration import FORMAT
 from rulwatch_daemon.store.outbox import Event, post
 from rulwatch_daemon.store.writer import LOCK_NAME, lock_folder
 

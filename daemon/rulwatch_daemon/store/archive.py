@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rulwatch_daemon.channels import ChannelSet, Layout, OtherColumns, as_row
 from rulwatch_daemon.cycle import Arrival, Cycle, Form, in_our_names
+from rulwatch_daemon.store.checksums import checked_cycles, checksum
 from rulwatch_daemon.store.database import Store
 from rulwatch_daemon.store.packing import pack_readings, unpack_readings
 from rulwatch_models.cycles.channels import Channels
@@ -42,8 +43,8 @@ def find_layout(store: Store, id_: int) -> Layout:
 
 def as_stored(store: Store, engine: int, life: int) -> Iterator[tuple[int, int, "array[float]"]]:
     """One life as corrected, in order: each cycle's number, its layout's id, and its row."""
-    query = f"SELECT cycle, layout, readings FROM cycles WHERE {_IN_LIFE} ORDER BY cycle"
-    for number, layout, readings in store.execute(query, (engine, life)).fetchall():
+    rows = checked_cycles(store, f"{_IN_LIFE} ORDER BY cycle", (engine, life))
+    for _, _, number, _, readings, _, _, layout in rows:
         yield number, layout, array("d", unpack_readings(readings))
 
 
@@ -75,10 +76,11 @@ class Archive:
         if cycle.others:
             layout, row = self._wide.join(row, cycle.others)
         received = cycle.held.received if cycle.held else now
+        assert cycle.number is not None
         heading = (engine, life, cycle.number, cycle.time, received)
-        insert = "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)"
-        content = (self._id_of(layout), pack_readings(row), cycle.unread)
-        self._store.execute(insert, (*heading, *content, cycle.life and 1))
+        insert = "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?)"
+        covered = (*heading, self._id_of(layout), pack_readings(row))
+        self._store.execute(insert, (*covered, cycle.unread, cycle.life and 1, checksum(*covered)))
         if engine in self._highest:
             self._highest[engine] = max(self._highest[engine], cycle.number or 0)
 
@@ -112,7 +114,8 @@ class Archive:
 
     def hand_over(self, giver: int, taker: int, life: int) -> None:
         """Make one engine's cycles part of a life of another."""
-        update = "UPDATE cycles SET engine = ?, life = ? WHERE engine = ?"
+        follows = "checksum = checksum - engine - life + ?1 + ?2"
+        update = f"UPDATE cycles SET engine = ?1, life = ?2, {follows} WHERE engine = ?3"
         self._store.execute(update, (taker, life, giver))
         self._highest.pop(taker, None)
 
@@ -170,8 +173,7 @@ class Archive:
         ]
 
     def _select(self, condition: str, parameters: tuple[int, ...]) -> list[Stored]:
-        columns = "id, life, cycle, time, readings, superseded, received, layout"
-        rows = self._store.execute(f"SELECT {columns} FROM cycles WHERE {condition}", parameters)
+        rows = checked_cycles(self._store, condition, parameters)
         return [
             Stored(id_, life, number, time, self._convert(readings, layout), superseded, at, layout)
             for id_, life, number, time, readings, superseded, at, layout in rows

@@ -16,9 +16,10 @@ from rulwatch_daemon.names import REPLAY_PREFIX
 from rulwatch_daemon.store import files, losses
 from rulwatch_daemon.store.damage import UNREADABLE
 from rulwatch_daemon.store.database import Store, disk_advice
-from rulwatch_daemon.store.files import FILE_NAME, FORMAT, connect, explained, wal_of
+from rulwatch_daemon.store.files import FILE_NAME, connect, explained, wal_of
 from rulwatch_daemon.store.losses import Loss
 from rulwatch_daemon.store.mark import Mark, read_mark, write_mark
+from rulwatch_daemon.store.migration import FORMAT, Tell, migrate_from, tell_stderr, upgrade
 from rulwatch_daemon.store.repair import repair_file, set_stray_wal_aside
 from rulwatch_daemon.store.watch import FileWatch, inode
 
@@ -39,9 +40,9 @@ T = TypeVar("T")
 
 
 @contextmanager
-def open_store(state: Path) -> Iterator["Writer"]:
+def open_store(state: Path, tell: Tell = tell_stderr) -> Iterator["Writer"]:
     """Open the store in the folder `state` as its only writer. Create or migrate it if need be."""
-    with explained(state / FILE_NAME), closing(Writer(state)) as store:
+    with explained(state / FILE_NAME), closing(Writer(state, tell)) as store:
         store.open()
         yield store
 
@@ -66,9 +67,9 @@ def lock_folder(state: Path) -> IO[str]:
 class Writer(Store):
     """It stays the same object when its file is repaired or written back."""
 
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, tell: Tell = tell_stderr) -> None:
         super().__init__(sqlite3.connect(":memory:"))  # until it is opened
-        self.state, self._path = state, state / FILE_NAME
+        self.state, self._path, self._tell = state, state / FILE_NAME, tell
         self._lock = lock_folder(state)
         self.mark = read_mark(state) or Mark()  # the furthest that this folder is known to have got
         self._wal_limit = MAX_WAL
@@ -223,11 +224,10 @@ class Writer(Store):
         own, settled = (Mark.of(self), losses.settled_stores(self)) if found else (Mark(), [])
         # A store from before there were marks gets one at its first commit.
         self._record_ends = self.execute(_RECORD_ENDS).fetchone() if own.changes else (None, None)
-        if 0 < found < FORMAT:
-            self.check_integrity()  # a rebuilt table would look sound, without its lost rows
-            self.copy_to(self.state / f"format-{found}-backup.db")
-        if found < FORMAT:
-            files.migrate_from(self, found)
+        if not found:
+            migrate_from(self, 0)
+        elif found < FORMAT:
+            upgrade(self, found, self.state, self._tell)
         self._watch = FileWatch(self._path, self.state / LOCK_NAME)
         self._checkpointed_at, self._rows_at_checkpoint = time.monotonic(), -1
         if loss := losses.compare(own, settled, self.mark):
