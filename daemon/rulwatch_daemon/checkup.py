@@ -1,17 +1,23 @@
-"""Finds the problems that show only in the store: messages that wait, and engines turned away."""
+"""Finds the problems that show only in the state folder.
+
+These are messages that wait or were missed, engines that were turned away, and a failed backup.
+"""
 
 import time
 from collections import deque
 from contextlib import suppress
+from pathlib import Path
 
 from rulwatch_daemon import health, metrics
 from rulwatch_daemon.core.monitor import Monitor
 from rulwatch_daemon.errors import StoreError
-from rulwatch_daemon.store import Store
+from rulwatch_daemon.store import Store, losses, missed
 from rulwatch_daemon.store.outbox import Outbox, last_event_id
 
 # Seconds that a message may wait for the broker. Alerts go first, so they get less.
 ALERT_PATIENCE, PATIENCE = 60, 300
+# A file in the state folder, with the reason. The backups' unit has this name too.
+BACKUP_FAILED = "backup-failed"
 
 
 class Ages:
@@ -45,6 +51,10 @@ class Checkup:
         """Call this every second or so, between transactions."""
         self._check_outbox(monitor.store)
         _check_room(monitor)
+        with suppress(StoreError):
+            missed.review(monitor.store, time.time())
+        report_missed(monitor.store, state := monitor.policy.settings.state)
+        _check_backup(state / BACKUP_FAILED)
 
     def _check_outbox(self, store: Store) -> None:
         outbox, now = Outbox(store, "mqtt"), time.monotonic()
@@ -58,6 +68,30 @@ class Checkup:
         elif age > PATIENCE:
             problem = f"a message has waited over {PATIENCE} s for the broker to take it"
         health.report("outbox", problem)
+
+
+def report_missed(store: Store, state: Path) -> None:
+    problem = None
+    if found := missed.current(store):
+        awaited = f"engines such as {found.unheard} have" if found.unheard else "every engine has"
+        problem = (
+            f"messages may be missing from before {losses.moment(found.at)}: {found.cause}. This "
+            f"shows at least until {awaited} reported since, unless you run "
+            f"`{losses.command('accept-loss', state)}`"
+        )
+    health.report("missed", problem)
+
+
+def _check_backup(note: Path) -> None:
+    problem, reason = None, ""
+    if note.exists():
+        with suppress(OSError):  # it may be root's, and on a full disk it is empty
+            reason = note.read_text("utf-8", "replace").partition("\n")[0][:500]
+        problem = (
+            f"the last scheduled backup failed ({reason or 'see its log'}); run it again with "
+            f"`systemctl start rulwatch-backup`, or delete {note.absolute()}"
+        )
+    health.report("backup", problem)
 
 
 def _check_room(monitor: Monitor) -> None:

@@ -11,6 +11,8 @@ from rulwatch_daemon.core.monitor import ENGINES_AT_A_TIME, CommandIn, Monitor
 from rulwatch_daemon.mqtt.link import Delivery, Link
 from rulwatch_daemon.mqtt.mark import BrokersMark, fetch_and_try_mark, mark_topic
 from rulwatch_daemon.mqtt.receiver import Receiver
+from rulwatch_daemon.mqtt.session import notice_drops
+from rulwatch_daemon.mqtt.topics import BROKER_VERSION
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store import Writer, kept, losses
 from rulwatch_daemon.store.damage import check_essentials
@@ -50,7 +52,7 @@ class Safekeeping:
         health.report("repair", self._store.repair_problem())
 
     def close(self) -> None:
-        for subject in ("loss", "wal", "repair"):
+        for subject in ("loss", "wal", "repair", "missed", "backup"):
             health.report(subject, None)
 
     def connected(self, link: Link) -> None:
@@ -86,10 +88,14 @@ class Safekeeping:
     def taking(self, deliveries: Sequence[Delivery], now: float) -> None:
         """Within the transaction that takes these messages. While a loss is open, keep them."""
         if deliveries:
+            notice_drops(self._store, deliveries, now)
+        if any(one.topic != BROKER_VERSION for one in deliveries):
             self._store.acknowledging()
             if self._problem and losses.open_losses(self._store):
-                messages = [kept.Kept(now, d.topic, d.payload, d.retained) for d in deliveries]
-                kept.keep(self._store, messages)
+                sent = (one for one in deliveries if one.topic != BROKER_VERSION)
+                kept.keep(
+                    self._store, [kept.Kept(now, d.topic, d.payload, d.retained) for d in sent]
+                )
 
     def taking_from_page(self, sent: CommandIn, now: float) -> None:
         """As `taking`. The command is kept as if it had come through the broker."""

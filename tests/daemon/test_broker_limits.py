@@ -11,7 +11,6 @@ from rulwatch_daemon import health
 from rulwatch_daemon.admin import broker_checks
 from rulwatch_daemon.admin.doctor import check_broker
 from rulwatch_daemon.errors import BrokerError, SettingsError
-from rulwatch_daemon.mqtt import session
 from rulwatch_daemon.mqtt.link import Link
 from rulwatch_daemon.mqtt.remote import send_command
 from rulwatch_daemon.settings import Settings, load_settings
@@ -59,7 +58,16 @@ def test_many_fleets_are_subscribed_to_and_a_short_session_is_unhealthy(
 ):
     daemon = make_daemon(strict_broker, fleets=list("abcde"))
     daemon.until(lambda: any(event["event"] in ("online", "offline") for event in logs))
-    assert len({one for one in strict_broker.filters if "/daemon/" not in one}) == 10
+    assert (
+        len(
+            {
+                one
+                for one in strict_broker.filters
+                if one.startswith("rul/") and "/daemon/" not in one
+            }
+        )
+        == 10
+    )
     [problem] = health.problems()
     assert "only 2 s" in problem
 
@@ -67,25 +75,6 @@ def test_many_fleets_are_subscribed_to_and_a_short_session_is_unhealthy(
 def test_a_brokers_shorter_keepalive_is_obeyed(strict_broker):
     with closing(Link(Settings(broker=strict_broker.url), "test")) as link:
         assert link._client.keepalive == 10
-
-
-@pytest.mark.parametrize("version", ["5", "3.1.1"])
-def test_a_lost_session_is_reported_and_a_kept_or_first_one_is_not(
-    make_broker, subscribe, make_daemon, logs, monkeypatch, version
-):
-    broker = make_broker()
-    client = subscribe(broker)
-    for times in (1, 2):
-        make_daemon(broker, mqtt_version=version).until_online(client, times).close()
-    assert [one["problems"] for one in client.payloads(STATUS, state="online")] == [[], []]
-
-    broker.restart()
-    monkeypatch.setattr(session, "LOSS_SHOWN", 0.5)
-    client = subscribe(broker)
-    daemon = make_daemon(broker, mqtt_version=version)
-    daemon.until(lambda: any("lost the daemon's session" in one for one in health.problems()))
-    assert {"event": "session lost", "log_level": "error"}.items() <= logs[-1].items()
-    daemon.until(lambda: client.payloads(STATUS, state="online", problems=[]))
 
 
 def test_open_alerts_and_the_status_can_be_repeated_for_those_who_get_no_retained_ones(

@@ -11,8 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rulwatch_daemon import health
+from rulwatch_daemon.admin.doctor import check_broker
 from rulwatch_daemon.inputs.sparkplug_payload import Payload
 from rulwatch_daemon.mqtt.link import Delivery
+from rulwatch_daemon.store import missed
 from rulwatch_models.cycles.turbofan import CHANNELS
 from tests.broker import wait_until
 from tests.conftest import need
@@ -21,7 +24,8 @@ from tests.daemon.test_gateways import PAGE
 from tests.daemon.test_samples import assert_same, stored
 
 FOLDER = Path(__file__).parent / "sparkplug"
-RECIPE = tomllib.loads(re.search(r"(?s)### Sparkplug B.*?```toml\n(.*?)```", PAGE)[1])
+ADVISED = tomllib.loads(re.search(r"(?s)### Sparkplug B.*?```toml\n(.*?)```", PAGE)[1])
+RECIPE = {key: value for key, value in ADVISED.items() if key != "sparkplug_rebirth"}
 DAY, PREDICTION = 86_400_000, "rul/north/17/prediction"
 START = (int(time.time()) * 1000 // DAY - 30) * DAY
 ALIASES = {name: alias for alias, name in enumerate(CHANNELS.names)}
@@ -128,8 +132,8 @@ def test_eclipses_types_templates_nulls_and_qualities(broker, subscribe, make_da
     assert_same(daemon.store, [changed(life()[0], **expected)])
 
 
-def packet(kind, day=0, metrics=(), device="/17", seq=0):
-    payload = Payload(timestamp=int(1.8e12) + (day - 30) * DAY, metrics=metrics, seq=seq)
+def packet(kind, day=0, metrics=(), device="/17", seq=None, start=int(1.8e12) - 30 * DAY):
+    payload = Payload(timestamp=start + day * DAY, metrics=metrics, seq=seq)
     return Delivery(
         f"spBv1.0/north/{kind}/edge{device * (kind[0] == 'D')}", payload.SerializeToString()
     )
@@ -184,13 +188,67 @@ def test_history_goes_to_its_own_step_and_other_traffic_is_passed_over(make_benc
     assert_same(bench.store, life()[:3])
 
 
-def test_a_gap_in_the_sequence_asks_for_one_rebirth(make_bench):
-    bench = make_bench(**RECIPE, sparkplug_rebirth=True)
+def swapped(metrics):
+    """As a node sends them once a birth has given T24 the alias of T50, and the reverse."""
+    other = {ALIASES["T24"]: ALIASES["T50"], ALIASES["T50"]: ALIASES["T24"]}
+    return [one | {"alias": other.get(one["alias"], one["alias"])} for one in metrics]
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_after_a_gap_in_the_sequence_no_alias_is_used_until_a_birth(make_bench, allowed):
+    bench = make_bench(**RECIPE, sparkplug_rebirth=allowed)
     bench.deliver([packet("NBIRTH", seq=255), packet("DBIRTH", 0, metrics(0, birth=True), seq=0)])
     assert not bench.receiver.take_requests()
-    bench.deliver([packet("DDATA", day, metrics(day), seq=2 * day) for day in (1, 2)])
-    assert [topic for topic, _ in bench.receiver.take_requests()] == ["spBv1.0/north/NCMD/edge"]
-    assert len(stored(bench.store)) == 2
+    assert not missed.current(bench.store)
+    bench.deliver([packet("DDATA", day, swapped(metrics(day)), seq=1 + day) for day in (1, 2)])
+    assert bench.reasons() == ["no_birth"] * 2
+    assert "node north/edge sent data that never came" in missed.current(bench.store).cause
+    requests = [topic for topic, _ in bench.receiver.take_requests()]
+    assert requests == ["spBv1.0/north/NCMD/edge"] * allowed
+
+    birth = packet("DBIRTH", 1, swapped(metrics(1, birth=True)), seq=1)
+    bench.deliver([packet("NBIRTH", seq=0), birth, packet("DDATA", 2, swapped(metrics(2)), seq=2)])
+    bench.wait(61)
+    assert_same(bench.store, life()[:3])
+
+
+def test_after_a_gap_no_value_is_taken_for_unchanged(make_bench):
+    bench = make_bench(**RECIPE, bundle="none")
+    flow, temp = ({"name": name, "double_value": 1} for name in ("flow", "temp"))
+    bench.deliver([packet("DBIRTH", 0, [flow, temp], seq=1), packet("DDATA", 1, [flow], seq=3)])
+    bench.wait(61)
+    assert bench.recorded() == [{"flow": 1, "temp": 1}, {"flow": 1}]
+
+
+@pytest.mark.parametrize("is_queued", [False, True])
+def test_a_birth_while_the_daemon_is_away_is_either_kept_or_known_to_be_possible(
+    make_broker, subscribe, make_daemon, is_queued
+):
+    broker = make_broker(f"queue_qos0_messages {str(is_queued).lower()}")
+    client = subscribe(broker)
+
+    def send(kind, day, metrics, seq):
+        client.client.publish(*packet(kind, day, metrics, seq=seq, start=START)[:2])
+        client.publish("flush", {})
+
+    daemon = make_daemon(broker, **ADVISED).until_online(client)
+    assert ("queue_qos0_messages" in check_broker(daemon.settings)) != is_queued
+    send("DBIRTH", 0, metrics(0, birth=True), 1)
+    daemon.until(lambda: daemon.store.value("SELECT count(*) FROM steps"))
+    daemon.close()
+    send("NBIRTH", 1, [], 0)
+    send("DBIRTH", 1, swapped(metrics(1, birth=True)), 1)
+
+    daemon = make_daemon(broker, **ADVISED).until_online(client, 2)
+    send("DDATA", 2, swapped(metrics(2)), 2)  # the very number that was due
+    if is_queued:
+        daemon.until(lambda: len(stored(daemon.store)) == 2)
+        assert_same(daemon.store, life()[:2])
+        assert not health.problems()
+    else:
+        daemon.until(lambda: client.payloads("rul/north/17/rejected", reason="no_birth"))
+        daemon.until(lambda: client.on("spBv1.0/north/NCMD/edge"))
+        assert "keeps no Sparkplug data" in health.problems()[0]
 
 
 def test_two_folders_with_one_name_are_refused_until_one_is_ignored(make_bench):
@@ -207,6 +265,6 @@ def test_two_folders_with_one_name_are_refused_until_one_is_ignored(make_bench):
 def test_doctor_knows_a_birth(cli, tmp_path):
     (birth := tmp_path / "birth").write_bytes(packet("DBIRTH", 0, metrics(0, birth=True)).payload)
     advice = cli("doctor", "--bundle", "lite", "--message", birth).output.partition("[table]:")[2]
-    assert tomllib.loads(advice) == RECIPE
+    assert tomllib.loads(advice) == ADVISED
     (config := tmp_path / "rulwatch.toml").write_text(advice)
     assert cli("doctor", "--bundle", "lite", "--config", config, "--message", birth).exit_code == 0

@@ -111,7 +111,7 @@ def test_every_role_can_do_its_job(start_daemon, client_of, settings_of, tmp_pat
     subscriber.wait_for("rul/north/17/alert/low_rul", state="raised")
     send_command(settings_of("operator"), "north/17", {"action": "ack", "kind": "low_rul"}, 120)
     subscriber.wait_for("rul/north/17/alert/low_rul", state="acknowledged")
-    check_broker(settings_of("rulwatch"))
+    assert "max_queued_messages" in check_broker(settings_of("rulwatch"))  # it may read $SYS
 
     daemon.terminate()
     assert daemon.wait() == 0

@@ -11,6 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 from rulwatch.main import app
+from rulwatch_daemon.checkup import BACKUP_FAILED
 from rulwatch_daemon.errors import SettingsError
 from rulwatch_daemon.settings import load_settings
 from rulwatch_daemon.store import open_store
@@ -92,6 +93,11 @@ def test_the_backup_units_command_makes_a_backup_where_the_unit_may_write(tmp_pa
     with open_store(state):
         assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
     assert len(list(backups.iterdir())) == 1
+
+    for result in ("success", "timeout"):
+        after = shlex.split(unit["ExecStopPost"].replace("$$", "$"))
+        subprocess.run(after, env={"SERVICE_RESULT": result}, check=True)
+        assert (state / BACKUP_FAILED).exists() == (result != "success")
 
 
 def test_verifying_would_notice_a_misspelt_key(tmp_path):

@@ -15,8 +15,9 @@ from rulwatch_daemon.messages import Rejection, Response
 from rulwatch_daemon.mqtt.link import ANSWER_TIMEOUT, Delivery, Link
 from rulwatch_daemon.mqtt.mark import fetch_and_try_mark, mark_topic
 from rulwatch_daemon.mqtt.remote import temporary_id, temporary_link
-from rulwatch_daemon.mqtt.session import expiry_warning, is_too_short
+from rulwatch_daemon.mqtt.session import NO_QOS_0, expiry_warning, is_too_short
 from rulwatch_daemon.mqtt.topics import ESCAPABLE
+from rulwatch_daemon.mqtt.traits import keeps_qos_0
 from rulwatch_daemon.names import REPLAY_PREFIX
 from rulwatch_daemon.settings import Settings
 
@@ -48,7 +49,8 @@ def try_broker(settings: Settings, names: Iterable[str]) -> list[str]:
     _try_subscriptions(settings)
     _try_topics(settings)
     retained, session = _try_retained(settings, probe), _try_session(settings, probe)
-    warnings = (retained, session, _try_mark(settings), characters)
+    qos_0 = NO_QOS_0 if settings.topics.is_sparkplug and not keeps_qos_0(settings) else None
+    warnings = (retained, session, qos_0, _try_mark(settings), characters)
     return [warning for warning in warnings if warning]
 
 

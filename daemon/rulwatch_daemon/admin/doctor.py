@@ -8,6 +8,8 @@ from rulwatch_daemon.admin.broker_checks import try_broker
 from rulwatch_daemon.admin.recovery import check_nothing_lost, check_sound
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.errors import StoreError
+from rulwatch_daemon.mqtt.topics import BROKER_VERSION
+from rulwatch_daemon.mqtt.traits import is_mosquitto
 from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.store.engines import Engines
 from rulwatch_daemon.store.files import FILE_NAME, check_sqlite, read_store
@@ -67,7 +69,11 @@ def check_broker(settings: Settings) -> str:
         f"{settings.broker} takes the daemon's topics, retains messages and keeps sessions; "
         "only a gateway's first cycle can prove that the ACL lets the daemon read cycles"
     )
-    return "\n        warning: ".join([passed, *warnings])
+    if is_mosquitto(settings):
+        queue = "Mosquitto drops messages past max_queued_messages, 1,000 unless you raise it"
+    else:
+        queue = f"a full queue goes unnoticed, except on a Mosquitto whose {BROKER_VERSION} is read"
+    return "\n        warning: ".join([f"{passed}\n        note: {queue}", *warnings])
 
 
 CHECKS = {

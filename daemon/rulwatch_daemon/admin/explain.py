@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from rulwatch_daemon.admin.shapes import BY_THE_DAY, SPARKPLUG_DEVICES, shape_of
 from rulwatch_daemon.core.decision import screen
@@ -105,7 +106,7 @@ def _advice(policy: Policy, payload: bytes) -> str | None:
     return "\n".join([opening, "", *toml])
 
 
-def _known_shape(payload: bytes) -> tuple[str | None, dict[str, str]]:
+def _known_shape(payload: bytes) -> tuple[str | None, dict[str, Any]]:
     with suppress(UnusableError):
         shape = shape_of(decode(payload))
         return (shape.name, shape.settings) if shape else (None, {})
@@ -117,7 +118,7 @@ def _known_shape(payload: bytes) -> tuple[str | None, dict[str, str]]:
     return None, {}
 
 
-def _try(policy: Policy, payload: bytes, lines: dict[str, str]) -> list[Cycle]:
+def _try(policy: Policy, payload: bytes, lines: dict[str, Any]) -> list[Cycle]:
     try:
         settings = Settings.model_validate(dict(policy.settings) | lines)
         return _read(Policy.load(settings), payload, None)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 BY_THE_DAY = {"cycle_from": "time", "cycle_step": "1d"}
-SPARKPLUG_DEVICES = {"cycle_topic": "spBv1.0/{fleet}/+/+/{engine}"}
+SPARKPLUG_DEVICES = {"cycle_topic": "spBv1.0/{fleet}/+/+/{engine}", "sparkplug_rebirth": True}
 
 
 class Shape(NamedTuple):

@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from rulwatch_daemon.admin.recovery import check_no_loss, check_sound
+from rulwatch_daemon.checkup import BACKUP_FAILED
 from rulwatch_daemon.errors import DamageError, StoreError
 from rulwatch_daemon.store import open_store
 from rulwatch_daemon.store.archive import prune_ended_lives
@@ -33,7 +34,22 @@ def backup(state: Path, target: Path) -> None:
 
 
 def backup_in_rotation(state: Path, folder: Path, keep: int) -> Path:
-    """Add a checked backup to a folder, and only then delete those before the newest `keep`."""
+    """Add a checked backup to a folder, and only then delete those before the newest `keep`.
+
+    Nobody watches a scheduled command, so a failure makes the daemon unhealthy until one works.
+    """
+    try:
+        target = _add_backup(state, folder, keep)
+    except Exception as error:
+        with suppress(OSError):
+            (state / BACKUP_FAILED).write_text(f"{error}\n", "utf-8", "replace")
+        raise
+    with suppress(OSError):
+        (state / BACKUP_FAILED).unlink()
+    return target
+
+
+def _add_backup(state: Path, folder: Path, keep: int) -> Path:
     source = find_store(state)
     try:
         check_no_loss(state)

@@ -2,6 +2,7 @@
 
 A birth names each metric and gives its value. Data messages then have only the metrics that
 changed, often by alias. So each gives a sample of all the values in force, which the store keeps.
+A missed message may have been a birth or a change, so it ends all that is known of its node.
 """
 
 import json
@@ -15,11 +16,15 @@ from rulwatch_daemon.cycle import Cycle, Form, UnusableError
 from rulwatch_daemon.inputs.fields import LIFE, TIME
 from rulwatch_daemon.inputs.json_cycles import CycleReader
 from rulwatch_daemon.inputs.sparkplug_payload import members, parse, rebirth_request, value_of
-from rulwatch_daemon.store import Store, sparkplug
+from rulwatch_daemon.store import Store, missed, sparkplug
 from rulwatch_models.cycles.columns import CYCLE, IGNORE
 
 REBIRTH_PAUSE = 30  # seconds between two requests to one node
 MAX_METRICS = 10_000  # that are remembered for a node or device. Those that are named always are.
+GAP = (
+    "Sparkplug node {node} sent data that never came, so its aliases and values are not used until "
+    "its next birth, which sparkplug_rebirth asks for"
+)
 
 
 @dataclass
@@ -83,12 +88,15 @@ class SparkplugReader:
             if ours is None or theirs in (None, ours):
                 self._forget(node, None)
             return
-        if not kind.endswith("DATA"):
-            self._forget(node, device or None)
-        own = self._source(node, "")
-        if own.seq is not None and parsed.seq != (own.seq + 1) % 256:
+        last, seq = self._source(node, "").seq, parsed.seq if parsed.HasField("seq") else None
+        if kind != "NBIRTH" and last is not None and seq not in (None, (last + 1) % 256):
+            cause = GAP.format(node=node[:200])
+            missed.record(self._store, cause, time.time(), missed.SAMPLES_SHOWN_FOR)
+            self._forget(node, None)
             self._ask_rebirth(node)
-        own.seq = parsed.seq
+        elif not kind.endswith("DATA"):
+            self._forget(node, device or None)
+        self._source(node, "").seq = seq
 
     def _records(self, source: _Source, parsed: Any, *, is_birth: bool) -> Iterator[dict[str, Any]]:
         changed: dict[str, int] = {}  # the time of each metric since the last record

@@ -58,7 +58,6 @@ class BrokerMemory:
     """What one connection learns of the broker, and the next needs to know."""
 
     refusals: Refusals = field(default_factory=Refusals)
-    session: SessionWatch = field(default_factory=SessionWatch)
     hung_up_on_trial: bool = False  # whether the last connection ended on a message on trial
     wait_left: float | None = None  # for late redeliveries, if the last one ended while it waited
 
@@ -86,16 +85,17 @@ class Connection:
             memory.hung_up_on_trial = False
             raise
         self.sender = MqttSender(store, link, self._topics, memory.refusals)
-        # MQTT 5 has a broker redeliver at once, and at no other time (MQTT-4.4.0-1).
-        may_be_late = link.session_present and not link.is_v5
-        wait = order.WAIT if memory.wait_left is None else memory.wait_left
-        self.order = order.Resequencer(wait if may_be_late else 0)
+        self.order, self._session = order.Resequencer(0), SessionWatch(link)
         self._last_packet_id = store.recall("packet_id") or 0
 
     def begin(self, monitor: Monitor, *, after_loss: bool) -> None:
         """Subscribe, and queue whatever the broker may have lost."""
         store, topics, link = monitor.store, self._topics, self.link
-        self._memory.session.connected(store, link)
+        self._session.connected(store, monitor.policy.settings)
+        # Mosquitto redelivers at once, and MQTT 5 has every broker do so (MQTT-4.4.0-1).
+        if link.session_present and not (link.is_v5 or self._session.is_mosquitto):
+            wait = self._memory.wait_left
+            self.order = order.Resequencer(order.WAIT if wait is None else wait)
         inputs = topics.input_filters()
         echoes = [] if link.is_v5 else topics.filters("alert/+")
         # A persistent session keeps filters that the configuration no longer has.
@@ -118,20 +118,22 @@ class Connection:
         if not self.link.ready:
             return
         if self._announced is None:
-            self._memory.session.subscribed(monitor.store, self.link)
+            self._session.subscribed(monitor.store)
             metrics.BROKER_CONNECTED.set(1)
             health.report("broker", None)
             log.info("online", broker=self.link.url)
-        self._memory.session.keep_time()
         now = status(monitor, "online", health.problems())
         if self._repeat_alerts(monitor) or now != self._announced:
             self.sender.announce(now.model_dump_json())
             self._announced = now
+        if self.sender.idle:  # it sends nothing while a subscription is unconfirmed
+            self._session.ask_if_due()
 
     def read(self, receiver: Receiver) -> list[Delivery]:
         """The messages that have come for the core, and can be taken now."""
         locate = partial(receiver.locate, last_packet_id=self._last_packet_id)
-        return self.order.sort(self.link.take(), locate)
+        self._session.read(deliveries := self.link.take())
+        return self.order.sort(deliveries, locate)
 
     def keep_alive(self) -> None:
         """Within a long transaction, when the store must not be asked, show that we live."""

@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 from uuid import uuid4
 
 from rulwatch_daemon.messages import Alert
-from rulwatch_daemon.store import kept
+from rulwatch_daemon.store import kept, missed
 from rulwatch_daemon.store.database import Store
 from rulwatch_daemon.store.mark import Mark
 
@@ -28,7 +28,7 @@ _MAX_CAUSES, _MAX_SETTLED = 3, 100
 
 
 class Loss(NamedTuple):
-    kind: Literal["gone", "behind", "damaged", "rescued"]
+    kind: Literal["gone", "behind", "damaged", "rescued", "missed"]
     cause: str
 
 
@@ -79,13 +79,16 @@ def describe(losses: list[Loss], state: Path) -> str | None:
     """The causes and the remedy, in a message."""
     if not losses:
         return None
-    option = f"--state {shlex.quote(str(state.absolute()))}"
     advice = next(text for kind, text in _ADVICE.items() if kind in dict(losses))
     commands = {
-        "restore": f"rulwatch restore BACKUP {option}",
-        "accept": f"rulwatch accept-loss {option}",
+        "restore": command("restore BACKUP", state),
+        "accept": command("accept-loss", state),
     }
     return f"{'; '.join(cause for _, cause in losses)}. {advice.format(**commands)}"
+
+
+def command(words: str, state: Path) -> str:
+    return f"rulwatch {words} --state {shlex.quote(str(state.absolute()))}"
 
 
 def record(store: Store, loss: Loss, *copies: Mark | None) -> None:
@@ -117,6 +120,7 @@ def start_anew(store: Store, *copies: Mark | None) -> None:
         revisions=revisions,
     )
     store.remember("mark", fresh.model_dump())
+    missed.recount_ids(store)  # those since its last one went to the store that it replaces
 
 
 def settle(store: Store, *ids: str, without: str = "") -> None:
@@ -128,6 +132,9 @@ def settle(store: Store, *ids: str, without: str = "") -> None:
 def accept(store: Store) -> list[Loss]:
     """Within a transaction, go on without what was lost. Return what that was."""
     losses = open_losses(store)
+    if found := missed.current(store):
+        losses.append(Loss("missed", found.cause))
+    store.remember("missed", None)
     store.remember("loss", None)
     store.remember("damaged", None)
     kept.drop_taken(store)

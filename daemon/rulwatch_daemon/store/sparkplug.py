@@ -17,3 +17,7 @@ def forget(store: Store, node: str, device: str | None = None) -> None:
     """Forget one device, or else the node with all its devices."""
     delete = "DELETE FROM sparkplug WHERE node = ? AND device = coalesce(?, device)"
     store.execute(delete, (node, device))
+
+
+def forget_all(store: Store) -> None:
+    store.execute("DELETE FROM sparkplug")
