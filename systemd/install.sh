@@ -52,6 +52,8 @@ install_files() {
     else
         install -D -m 644 "$here/rulwatch.toml" "$config"
         echo "Wrote $config. Name your bundle there, then: systemctl enable --now rulwatch"
+        echo "The broker is left as it is. A default Mosquitto drops all past 1,000 cycles that wait"
+        echo "for the daemon: docs/service.md, under The broker, has settings that keep them."
     fi
 }
 

@@ -13,7 +13,7 @@ from rulwatch_daemon.inputs.json_cycles import CycleReader
 from rulwatch_daemon.messages import Rejection
 from rulwatch_daemon.mqtt.link import Delivery
 from rulwatch_daemon.mqtt.order import Place
-from rulwatch_daemon.mqtt.topics import SPARKPLUG, Route
+from rulwatch_daemon.mqtt.topics import BROKER_VERSION, SPARKPLUG, Route
 from rulwatch_daemon.names import NAME_RULE, REPLAY_PREFIX, is_name
 from rulwatch_daemon.store import Store, packets
 
@@ -129,7 +129,8 @@ class Receiver:
                 return CyclesIn(route.fleet, route.engine, cycles)
             return route if self._topics.route(topic) else None
         if isinstance(route, Rejection):
-            return None if self._topics.is_alert(topic) else route  # an alert is our own, echoed
+            # The daemon asks for the version itself, and an alert is its own, echoed.
+            return None if topic == BROKER_VERSION or self._topics.is_alert(topic) else route
         if route.kind == "cycle":
             return CyclesIn(route.fleet, route.engine, self._read(route, message))
         if not message.payload:  # it only removes a retained command

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from rulwatch_daemon.names import NAME_RULE, UNNAMED, is_name
 
 SPARKPLUG = "spBv1.0"
+BROKER_VERSION = "$SYS/broker/version"  # session.py says why the daemon reads it
 ESCAPABLE = " .*>"  # MQTT allows these in a topic, but RabbitMQ or NATS gives them a meaning
 
 _PLACEHOLDERS = {
@@ -73,7 +74,7 @@ class Topics:
         kind: Literal["cycle", "command"] = "cycle"
         if not (match := self._cycle_pattern.fullmatch(topic)):
             kind, match = "command", self._command_pattern.fullmatch(topic)
-        if match is None:
+        if match is None or topic == BROKER_VERSION:
             return None
         names = {key: self.name(level) for key, level in match.groupdict().items()}
         fleet = names.get("fleet", self.fleets[0] if self.fleets else UNNAMED)
