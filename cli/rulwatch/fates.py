@@ -1,11 +1,13 @@
 """How a table's engines ended. `train`, `evaluate` and `backtest` all say what they took it for."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rulwatch_models.cycles.columns import IGNORE, STATUS, columns_option
 from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.roles import FLAG, RUL, role_positions
+from rulwatch_training.data.endings import how_it_was_cut, unmarked, unmarked_look_failed
 from rulwatch_training.data.runs import Run
 
 
@@ -24,7 +26,31 @@ def check_fates(file: str, table: Table) -> None:
         )
 
 
-def explain_fates(file: str, table: Table) -> str:
+def with_fates(
+    file: str, table: Table, *, all_failed: bool, watching: bool = False
+) -> tuple[Table, str]:
+    """Mark as running the engines that plainly did not fail, and say how the engines ended."""
+    names, cut = [] if all_failed else unmarked(table), how_it_was_cut(table)
+    if not (names and (watching or cut)):
+        return table, _explain_fates(file, table)
+    together = f", and {cut}" if cut else ""
+    return replace(table, statuses={**table.statuses, **dict.fromkeys(names, "running")}), (
+        f"{file}: some or all engines have no status{together}, so those are taken to be"
+        " running. If some did fail, say so in a status column."
+    )
+
+
+def check_unmarked(tables: Sequence[Table], otherwise: str) -> None:
+    """Refuse to take a running fleet for failures. `otherwise` is the command's own way out."""
+    if not unmarked_look_failed(tables):
+        raise DataError(
+            "the engines without a status do not look as if they failed: their last readings are"
+            " like many earlier ones, so their RUL would be made up. Give each a status of failed"
+            f" or running; or add {otherwise}--all-failed if all failed"
+        )
+
+
+def _explain_fates(file: str, table: Table) -> str:
     """What in the table tells failures from survivors."""
     if table.statuses:
         return f"{file}: column {table.status_column} says which engines failed."

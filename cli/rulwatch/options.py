@@ -42,6 +42,10 @@ PassesOption = Annotated[
         "--passes", metavar="N", min=2, help="Plain Monte Carlo with N independent draws (slow)."
     ),
 ]
+AllFailedOption = Annotated[
+    bool,
+    typer.Option("--all-failed", help="Engines with no status failed, whatever they look like."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 BrokerOption = Annotated[
     str | None,

@@ -7,6 +7,7 @@ import pytest
 from benchmarks.watching import nameless, sound_engines
 from rulwatch.commands import train as command
 from rulwatch_models.errors import DataError
+from rulwatch_models.files.reading import read_table
 from rulwatch_replay import simulate
 from rulwatch_training.data.endings import unmarked_look_failed
 from rulwatch_training.data.runs import runs_of, table_of
@@ -43,6 +44,21 @@ def test_whole_lives_are_told_from_wearing_engines_that_still_run(fleet):
     assert unmarked_look_failed([table_of(runs, channels)])
     assert unmarked_look_failed([table_of(runs[:3], channels)])
     assert not unmarked_look_failed([table_of(stopped_at_random(runs), channels)])
+
+
+def test_a_file_of_failures_does_not_vouch_for_one_of_running_engines():
+    fleet = simulate.turbofans(60, seed=0)
+    runs = runs_of(fleet)
+    groups = runs[:48], stopped_at_random(runs[48:])
+    failed, running = (table_of(group, fleet.channels) for group in groups)
+    assert unmarked_look_failed([failed])
+    assert not unmarked_look_failed([failed, running])
+
+
+def test_nasas_training_engines_look_failed_even_in_small_files(nasa):
+    table = read_table(nasa / "train_FD003.txt")  # they fail in two ways
+    assert unmarked_look_failed([table])
+    assert unmarked_look_failed([table_of(runs_of(table)[6::7], table.channels)])
 
 
 def test_a_fleet_that_shows_no_failure_is_refused_unless_the_user_insists(

@@ -81,6 +81,16 @@ def test_engines_that_ran_to_failure_need_no_truth(command):
     assert "every engine is taken to have failed at its last row" in result["fates"][0]
 
 
+@pytest.mark.parametrize("name", ["evaluate", "backtest"])
+def test_running_engines_without_a_status_are_not_scored_as_failures(command, name):
+    frame = simulate.stop_early(simulate.turbofans(30, seed=0), seed=0)[0].to_frame()
+    with pytest.raises(DataError, match="do not look as if they failed"):
+        command(name, frame)
+    young = simulate.turbofans(3, seed=0).to_frame().query("cycle <= 130")
+    assert command(name, young)["censored"] == 3
+    assert command(name, young, "--all-failed")["failures"] == 3
+
+
 def test_a_rul_column_does_what_a_truth_file_does(command, tmp_path):
     fleet, ruls = simulate.stop_early(simulate.turbofans(3, seed=0), seed=0)
     np.savetxt(truth := tmp_path / "truth.txt", ruls, "%d")
@@ -88,7 +98,7 @@ def test_a_rul_column_does_what_a_truth_file_does(command, tmp_path):
     left = (fleet.last_cycles() + ruls)[fleet.engines] - fleet.cycles
     expected = command("evaluate", frame, "--truth", truth)
     assert command("evaluate", frame.assign(RUL=left))["last_cycle"] == expected["last_cycle"] != {}
-    capped = command("evaluate", fleet.to_frame().assign(RUL=left.clip(max=125)))
+    capped = command("evaluate", fleet.to_frame().assign(RUL=left.clip(max=125)), "--all-failed")
     assert "column RUL does not fall by one in each cycle" in capped["fates"][0]
 
 
@@ -107,7 +117,7 @@ def test_a_fails_soon_label_never_turns_survivors_into_failures(command, name, c
     with pytest.raises(DataError, match=f"{column}=status if .* or {column}=ignore if"):
         command(name, frame)
     assert command(name, frame, "--columns", f"{column}=status")["censored"] == 2
-    assert command(name, frame, "--columns", f"{column}=ignore")["censored"] == 0
+    assert command(name, frame, "--columns", f"{column}=ignore", "--all-failed")["censored"] == 0
 
 
 @pytest.mark.parametrize("name", ["evaluate", "backtest", "replay"])

@@ -11,6 +11,7 @@ import typer
 
 from rulwatch.commands.bundle import refuse_rul_options
 from rulwatch.options import (
+    AllFailedOption,
     BundleOption,
     ConfidenceOption,
     DeviceOption,
@@ -72,6 +73,7 @@ def evaluate(
     bundle: BundleOption = "default",
     threshold: ThresholdOption = None,
     confidence: ConfidenceOption = 0.9,
+    all_failed: AllFailedOption = False,
     disturb: DisturbOption = None,
     as_json: JsonOption = False,
     report: ReportOption = None,
@@ -91,13 +93,13 @@ def evaluate(
         require("train", "matplotlib")
     if isinstance(loaded := load_any_bundle(bundle), WatchBundle):
         refuse_rul_options(loaded, threshold=threshold, passes=passes)
-        read = _read(loaded, files, truth, disturb, dialect)
+        read = _read(loaded, files, truth, disturb, dialect, all_failed=all_failed)
         _try_watching(loaded, read, None, as_json, report and report / "evaluation.html")
         return
     predictor = Predictor(loaded, confidence, device, passes)
     manifest = predictor.bundle.manifest
     threshold = manifest.threshold if threshold is None else threshold
-    read = _read(predictor.bundle, files, truth, disturb, dialect)
+    read = _read(predictor.bundle, files, truth, disturb, dialect, all_failed=all_failed)
     frame = scoring.outcomes(predictor, read.runs, threshold)
     frame = with_age_only(frame, read.runs, manifest, confidence, threshold)
     result = scoring.evaluate(predictor, frame, read.sources, read.seen, threshold)
@@ -130,6 +132,7 @@ def backtest(
     failure_cost: Annotated[
         float, typer.Option(metavar="X", min=1, help="A failure's cost, in planned replacements.")
     ] = 10,
+    all_failed: AllFailedOption = False,
     disturb: DisturbOption = None,
     as_json: JsonOption = False,
     report: ReportOption = None,
@@ -151,7 +154,7 @@ def backtest(
         require("train", "matplotlib")
     if isinstance(loaded := load_any_bundle(bundle), WatchBundle):
         refuse_rul_options(loaded, threshold=threshold)
-        read = _read(loaded, files, None, disturb, dialect)
+        read = _read(loaded, files, None, disturb, dialect, all_failed=all_failed)
         _try_watching(loaded, read, lead, as_json, report and report / "backtest.html")
         return
     predictor = Predictor(loaded, confidence, device)
@@ -160,7 +163,7 @@ def backtest(
     testing.check_threshold(manifest, threshold)
     # A lead time that followed --threshold would decide in advance which threshold is cheapest.
     costs = Costs(manifest.threshold / 2 if lead is None else lead, failure_cost, lead is None)
-    read = _read(predictor.bundle, files, None, disturb, dialect)
+    read = _read(predictor.bundle, files, None, disturb, dialect, all_failed=all_failed)
     frame = outcomes(predictor, read.runs)
     result = testing.backtest(predictor, frame, threshold, costs, read.seen)
     findings = summarise_backtest(result, read.origin)
@@ -192,12 +195,14 @@ def _read(
     truths: list[Path] | None,
     disturb: str | None,
     dialect: "Dialect",
+    *,
+    all_failed: bool,
 ) -> _Input:
-    from rulwatch.fates import check_fates, count_fates, explain_fates
+    from rulwatch.fates import check_fates, check_unmarked, count_fates, with_fates
     from rulwatch.inputs import request_for
     from rulwatch_models.files.reading import read_tables, read_truth
     from rulwatch_training.data.runs import runs_of
-    from rulwatch_training.evaluation.evaluate import count_seen
+    from rulwatch_training.evaluation.evaluate import were_seen
     from rulwatch_training.evaluation.findings import Origin
 
     # A truth file for each file says that each is a fleet of its own.
@@ -206,7 +211,7 @@ def _read(
     if truths and len(truths) != len(tables):
         raise RulwatchError(f"give --truth once for each of the {len(files)} files, in their order")
     names = [Path(file).name for file, _ in tables]
-    runs, sources, fates = [], [], []
+    runs, sources, fates, untold = [], [], [], []
     for place, (file, table) in enumerate(tables):
         if truths:
             ruls = read_truth(truths[place], table, dialect.encoding, dialect.columns)
@@ -214,13 +219,17 @@ def _read(
             fates.append(f"{file}: {truths[place]} says when each engine failed.")
         else:
             check_fates(file, table)
-            runs += runs_of(table, table.truth)
             # Here a RUL column outranks a status: it gives the truth of running engines too.
             deciding = table if table.truth is None else replace(table, statuses={})
-            fates.append(explain_fates(file, deciding))
+            marked, how = with_fates(file, deciding, all_failed=all_failed)
+            runs += runs_of(marked)
+            fates.append(how)
+            untold.append(marked)
         sources += [names[place] if names.count(names[place]) == 1 else file] * len(table.names)
+    if not all_failed:
+        check_unmarked(untold, "a RUL column if they were stopped early, or ")
     origin = Origin([*map(str, files)], str(date.today()), disturb, [*fates, count_fates(runs)])
-    seen = count_seen(bundle.manifest, runs)  # before any damage makes them look like others
+    seen = sum(were_seen(bundle.manifest, runs))  # before any damage makes them look like others
     if disturb:
         require("train", "scipy")
         from rulwatch_training.data.disturbances import disturb_all

@@ -4,14 +4,13 @@ import shlex
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rulwatch.options import DeviceOption, reads_files
-from rulwatch_models.errors import DataError, RulwatchError
+from rulwatch.options import AllFailedOption, DeviceOption, reads_files
+from rulwatch_models.errors import RulwatchError
 from rulwatch_models.extras import require
 
 if TYPE_CHECKING:
@@ -59,12 +58,7 @@ def train(
         str,
         typer.Option(metavar="NAME,...", help="The columns that are operating settings, or none."),
     ] = "",
-    all_failed: Annotated[
-        bool,
-        typer.Option(
-            "--all-failed", help="Engines with no status failed, whatever they look like."
-        ),
-    ] = False,
+    all_failed: AllFailedOption = False,
     window: Annotated[int | None, _cycles("Cycles in the rolling window; 30 if not given.")] = None,
     cap: Annotated[int | None, _cycles("The highest RUL told apart; 60% of a life.")] = None,
     threshold: Annotated[int | None, _cycles("Alert below this; 24% of the cap.")] = None,
@@ -80,7 +74,7 @@ def train(
 ) -> None:
     """Train a bundle. With under three failures it only watches, and predicts no RUL."""
     from rulwatch.commands.bundle import show
-    from rulwatch.fates import count_fates
+    from rulwatch.fates import check_unmarked, count_fates, with_fates
     from rulwatch_models.bundles.bundle import load_bundle
     from rulwatch_training.data.sources import engines_of
     from rulwatch_training.data.split import FEWEST_FAILURES
@@ -95,10 +89,11 @@ def train(
         raise RulwatchError(f"{output} is not empty: choose a new folder, or remove it")
 
     adapted = load_bundle(base) if base else None
-    sources = [
-        _with_fates(file, table, all_failed=all_failed, watching=recipe == RECIPE)
-        for file, table in _read(files, dialect, settings, adapted)
-    ]
+    sources: list[Source] = []
+    for file, read in _read(files, dialect, settings, adapted):
+        table, fates = with_fates(file, read, all_failed=all_failed, watching=recipe == RECIPE)
+        typer.echo(fates, err=True)
+        sources.append((Path(file).name, table))
     runs = engines_of(sources)
     typer.echo(count_fates(runs), err=True)
     too_few = sum(run.failed for run in runs) < FEWEST_FAILURES
@@ -116,7 +111,7 @@ def train(
         raise RulwatchError(f"--tolerance is for a bundle that only watches: add --recipe {RECIPE}")
     else:
         if not all_failed:
-            _check_unmarked(sources)
+            check_unmarked([table for _, table in sources], "--recipe watch if none failed, or ")
         require("train", "torch", "onnx", "onnxscript")
         from rulwatch_training.data.describe import Shape
         from rulwatch_training.train import Job
@@ -152,37 +147,6 @@ def _read(
         if table.unused:
             typer.echo(f"{file}: not read as channels: {', '.join(table.unused)}", err=True)
         yield file, table
-
-
-def _with_fates(file: str, table: "Table", *, all_failed: bool, watching: bool) -> "Source":
-    """Say how the table's engines ended, and mark as running those that plainly did not fail."""
-    from rulwatch.fates import explain_fates
-    from rulwatch_training.data.endings import how_it_was_cut, unmarked
-
-    names, cut = [] if all_failed else unmarked(table), how_it_was_cut(table)
-    if names and (watching or cut):
-        table = replace(table, statuses={**table.statuses, **dict.fromkeys(names, "running")})
-        together = f", and {cut}" if cut else ""
-        fates = (
-            f"{file}: some or all engines have no status{together}, so those are taken to be"
-            " running. If some did fail, say so in a status column."
-        )
-    else:
-        fates = explain_fates(file, table)
-    typer.echo(fates, err=True)
-    return Path(file).name, table
-
-
-def _check_unmarked(sources: list["Source"]) -> None:
-    from rulwatch_training.data.endings import unmarked_look_failed
-
-    if not unmarked_look_failed([table for _, table in sources]):
-        raise DataError(
-            "the engines without a status do not look as if they failed: their last readings are"
-            " like many earlier ones, so a RUL learnt from them would be made up. Give each a"
-            " status of failed or running; or add --recipe watch if none failed, or --all-failed"
-            " if all did"
-        )
 
 
 def _suggest_settings(channels: "Channels", runs: list["Run"]) -> None:

@@ -1,7 +1,7 @@
 """Whether engines that no column speaks for really failed at their last row.
 
 A table with no status column is read that way, as NASA's training files need. If it is in truth an
-export of a running fleet, every RUL that is learnt from it is made up.
+export of a running fleet, every RUL that is learnt or scored by it is made up.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from rulwatch_training.data.roles import suggest_settings, with_settings
 from rulwatch_training.data.runs import Run, runs_of
 from rulwatch_training.data.survey import survey
 
-_ENOUGH_ENGINES = 40
+_ENOUGH_ENGINES, _JUDGED_ALONE = 40, 10
 _STRETCHES, _BASELINE_STRETCHES = 20, 4  # in a history, and in its baseline
 # The share of a fleet's cycles that the middle engine's end lies beyond. Fleets that ran to failure
 # come close to 1, those stopped at random to 0.75 if they wear, and to 0.5 if they do not.
@@ -44,14 +44,20 @@ def how_it_was_cut(table: Table) -> str | None:
 
 
 def unmarked_look_failed(tables: Sequence[Table]) -> bool:
-    """Whether the `unmarked` engines end with readings that stand out, as worn ones do."""
-    runs: list[Run] = []
-    for table in tables:
-        names = set(unmarked(table))
-        runs += [run for run in runs_of(table) if run.name in names] if names else []
-    if not runs:
-        return True
-    channels, runs = tables[0].channels, runs[:: max(len(runs) // _ENOUGH_ENGINES, 1)]
+    """Whether the `unmarked` engines end with readings that stand out, as worn ones do.
+
+    A file of failures must not vouch for one of running engines. Only small ones go together.
+    """
+    groups: dict[int | None, list[Run]] = {}
+    for place, table in enumerate(tables):
+        if names := set(unmarked(table)):
+            group = groups.setdefault(place if len(names) >= _JUDGED_ALONE else None, [])
+            group += [run for run in runs_of(table) if run.name in names]
+    return all(_look_failed(tables[0].channels, runs) for runs in groups.values())
+
+
+def _look_failed(channels: Channels, runs: Sequence[Run]) -> bool:
+    runs = runs[:: max(len(runs) // _ENOUGH_ENGINES, 1)]
     if _ends_stand_out(channels, runs):
         return True
     # Operating conditions that nobody named may hide the wear.

@@ -79,10 +79,10 @@ def outcomes(
     return frame[begun].reset_index(drop=True)
 
 
-def count_seen(manifest: AnyManifest, runs: Sequence[Run]) -> int:
-    """How many of the engines the bundle was fitted or calibrated on."""
+def were_seen(manifest: AnyManifest, runs: Sequence[Run]) -> list[bool]:
+    """Whether the bundle was fitted or calibrated on each engine, which may have run on since."""
     seen = {*manifest.provenance.fitted_on, *manifest.provenance.calibrated_on}
-    return sum(run.fingerprint(manifest) in seen for run in runs)
+    return [not seen.isdisjoint(run.fingerprints_so_far(manifest)) for run in runs]
 
 
 def evaluate(
