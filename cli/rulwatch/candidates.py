@@ -4,7 +4,7 @@ Training and the daemon do not know each other, so they meet here.
 """
 
 import csv
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
@@ -36,7 +36,9 @@ from rulwatch_models.files.request import Dialect, Request
 from rulwatch_models.inference.predictor import Predictor
 from rulwatch_training.data.roles import suggest_settings
 from rulwatch_training.data.runs import Run, distinct, runs_of
+from rulwatch_training.data.sources import Source
 from rulwatch_training.data.split import FEWEST_FAILURES
+from rulwatch_training.evaluation.removals import failing_later, left_at_removal
 from rulwatch_training.watching.train import RECIPE, WatchJob, train_watch
 
 if TYPE_CHECKING:  # a candidate that only watches does without the `train` extra
@@ -69,7 +71,7 @@ class Report:
     predicts_rul: bool
     failures: int
     censored: int
-    removed_on_alert: int  # of the censored, which training takes for no worse than any other
+    removed_on_alert: int  # of the censored; they are learnt as failing when the rival expected
     held: int  # in the quarantine, of any fleet, and so not learnt from
     suggested_settings: Sequence[str]  # channels that seem to be settings, but were not taken so
     comparison: "Comparison | None"  # there is none unless both bundles predict RUL
@@ -86,9 +88,11 @@ def try_candidate(order: Order, scratch: Path, progress: Progress) -> Report:
             "a candidate keeps the running bundle's channels: leave out --settings, or use"
             " `rulwatch export` and `rulwatch train`"
         )
-    table, removed_on_alert, held = _read_store(order, running, scratch / "lives.csv")
+    table, held = _read_store(order, running, scratch / "lives.csv")
     runs = distinct(runs_of(table))
     failures = sum(run.failed for run in runs)
+    policy = Policy.load(settings)
+    left = _left_at_removal(policy, table, runs)
     # A running bundle has settled which channels are settings, even if none is.
     find_settings = not running and order.operating_settings is None and not table.channels.settings
 
@@ -99,15 +103,17 @@ def try_candidate(order: Order, scratch: Path, progress: Progress) -> Report:
         job = WatchJob(order.output.name, tolerance=tolerance, find_settings=find_settings)
         bundle = train_watch([(SOURCE, table)], job)
     else:
-        bundle = _train(order, rival, table, scratch / "all", progress)
+        table = failing_later(table, left)
+        assumed = f", with {len(left):,} removed under low_rul and taken as failed" * bool(left)
+        bundle = _train(order, rival, (SOURCE + assumed, table), scratch / "all", progress)
         suggested = suggest_settings(table.channels, runs) if find_settings else ()
-    _with_step(bundle, Policy.load(settings)).save(order.output)
+    _with_step(bundle, policy).save(order.output)
 
     loaded = Policy.load(settings.model_copy(update={"bundle": str(order.output)}))
     comparison = None
     if rival and isinstance(loaded, RulPolicy):
         threshold = loaded.default_rule.threshold
-        comparison = _compare(order, rival, table, runs, threshold, scratch, progress)
+        comparison = _compare(order, rival, table, runs, left, threshold, scratch, progress)
     return Report(
         running=running.label if running else None,
         candidate=loaded.label,
@@ -115,7 +121,7 @@ def try_candidate(order: Order, scratch: Path, progress: Progress) -> Report:
         predicts_rul=isinstance(bundle, Bundle),
         failures=failures,
         censored=len(runs) - failures,
-        removed_on_alert=removed_on_alert,
+        removed_on_alert=len(left),
         held=held,
         suggested_settings=suggested,
         comparison=comparison,
@@ -123,8 +129,16 @@ def try_candidate(order: Order, scratch: Path, progress: Progress) -> Report:
     )
 
 
+def _left_at_removal(policy: Policy, table: Table, runs: list[Run]) -> dict[str, float]:
+    if not isinstance(policy, RulPolicy):
+        return {}
+    threshold = max(rule.threshold for rule in (policy.default_rule, *policy.fleet_rules.values()))
+    removed = [run for run in runs if table.statuses.get(run.name) == "removed"]
+    return left_at_removal(policy.predictor, threshold, removed)
+
+
 def _train(
-    order: Order, rival: Bundle | None, table: Table, checkpoints: Path, progress: Progress
+    order: Order, rival: Bundle | None, source: Source, checkpoints: Path, progress: Progress
 ) -> Bundle:
     require("train", "torch", "onnx", "onnxscript")
     from rulwatch_training.data.describe import Shape
@@ -137,7 +151,7 @@ def _train(
         shape = Shape(old.window, order.cap or old.cap, order.threshold or old.threshold, critical)
     name, confidence = order.output.name, order.settings.confidence
     job = Job(name, order.recipe, order.seed, confidence, shape, effort=order.effort)
-    return train([(SOURCE, table)], job, checkpoints, progress)
+    return train([source], job, checkpoints, progress)
 
 
 def _compare(
@@ -145,6 +159,7 @@ def _compare(
     rival: Bundle,
     table: Table,
     runs: list[Run],
+    left: Mapping[str, float],
     threshold: float,
     scratch: Path,
     progress: Progress,
@@ -161,16 +176,17 @@ def _compare(
         return _train(
             order,
             rival,
-            table.take(rows),
+            (SOURCE, table.take(rows)),
             scratch / fold,
             lambda stage, *done: progress(f"{fold}: {stage}", *done),
         )
 
-    return compare(Predictor(rival, order.settings.confidence), threshold, runs, train_without)
+    running = Predictor(rival, order.settings.confidence)
+    return compare(running, threshold, runs, train_without, left)
 
 
-def _read_store(order: Order, running: AnyBundle | None, file: Path) -> tuple[Table, int, int]:
-    """The lives as `export` and `train` would read them, and two counts for the `Report`."""
+def _read_store(order: Order, running: AnyBundle | None, file: Path) -> tuple[Table, int]:
+    """The lives as `export` and `train` would read them, and how many cycles are held."""
     with read_store(order.settings.state) as store, file.open("w", encoding="utf-8") as text:
         card, held = scorecard(store, ScoreQuery()), count_held(store)
         if running and card.bundle not in (None, running.label):
@@ -182,9 +198,7 @@ def _read_store(order: Order, running: AnyBundle | None, file: Path) -> tuple[Ta
         header = next(rows)
         csv.writer(text, lineterminator="\n").writerows(chain([header], rows))
     request = _request(order, running, stored=header[2:-1])  # between `cycle` and `status`
-    chosen = [one for one in card.scores if not order.fleets or one.fleet in order.fleets]
-    removed_on_alert = sum(one.lives["removed_on_alert"] for one in chosen)
-    return read_files([file], request), removed_on_alert, held
+    return read_files([file], request), held
 
 
 def _request(order: Order, running: AnyBundle | None, stored: Sequence[object]) -> Request:

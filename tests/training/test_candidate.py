@@ -14,9 +14,10 @@ from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.errors import RulwatchError
 from rulwatch_models.inference.predictor import Predictor
 from rulwatch_replay.simulate import turbofans
-from rulwatch_training.data.runs import runs_of
+from rulwatch_training.data.runs import runs_of, table_of
 from rulwatch_training.evaluation import comparison_summary
 from rulwatch_training.evaluation.comparison import compare
+from rulwatch_training.evaluation.removals import failing_later, left_at_removal
 from tests.daemon.bench import Bench, life
 
 LITE = load_bundle("lite")
@@ -60,6 +61,38 @@ def test_wider_intervals_hold_more_and_are_still_worse(runs):
     assert compare(Predictor(vague()), 30, runs, lambda _: LITE).verdict == "better"
 
 
+def removed(runs, cycles_early):
+    return [
+        replace(run.keeping(run.rul >= cycles_early), end=run.end - cycles_early, failed=False)
+        for run in runs
+    ]
+
+
+def test_a_life_removed_on_an_alert_is_learnt_as_failing_when_it_was_expected_to(runs):
+    worn, sound = removed(runs[:10], 20), removed(runs[10:14], 100)
+    left = left_at_removal(Predictor(LITE), 30, worn + sound)
+    assert list(left) == [run.name for run in worn]
+    assert sum(left.values()) / len(left) == pytest.approx(20, abs=4)
+    table = table_of(worn + sound, LITE.manifest.channels)
+    table = replace(table, statuses=dict.fromkeys(table.names, "removed"))
+    taught = [(run.failed, run.rul[-1]) for run in runs_of(failing_later(table, left))]
+    assert taught == [(True, cycles) for cycles in left.values()] + [(False, 0)] * 4
+
+
+def test_a_verdict_must_hold_whatever_the_removed_lives_had_left(runs):
+    def verdict(worn):
+        left = left_at_removal(running, 30, worn)
+        result = compare(running, 30, [*runs, *worn], lambda _: LITE, left)
+        assert result.removed_on_alert == result.candidate.alerted_removals == len(worn)
+        return comparison_summary.describe_verdict(result)
+
+    running = Predictor(vague())
+    worn = [replace(run, name=f"r{run.name}") for run in removed(runs_of(turbofans(9, seed=4)), 15)]
+    assert verdict(worn).startswith("No verdict")
+    fresh = replace(worn[0].keeping(worn[0].rul < 3), name="briefly seen")
+    assert verdict([fresh]).startswith("The candidate is better")
+
+
 @pytest.mark.parametrize(("unseen", "words"), [(4, "too few to compare"), (9, "It takes 10")])
 def test_too_few_failures_give_no_verdict(runs, unseen, words):
     result = compare(Predictor(trained_on(runs[unseen:])), 30, runs, lambda _: vague())
@@ -89,6 +122,8 @@ def test_the_command_writes_a_candidate_and_leaves_the_store_alone(tmp_path, req
     assert (report["running"], report["candidate"]) == (LITE.label, written.label)
     assert (report["failures"], report["censored"], report["removed_on_alert"]) == (3, 2, 1)
     assert report["comparison"]["verdict"] == "too_few"
+    assert written.manifest.provenance.failures == 4
+    assert "with 1 removed under low_rul" in next(iter(written.manifest.provenance.data))
     assert written.manifest.channels == LITE.manifest.channels
     assert written.manifest.sampling.model_dump() == {"step": "1h", "rules": {"T50": "most"}}
     # Three failures give wide intervals, which alert sooner.

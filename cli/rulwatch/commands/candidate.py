@@ -118,6 +118,7 @@ def _print_comparison(report: "Report") -> None:
         typer.echo(words.describe_verdict(report.comparison))
     if report.removed_on_alert:
         typer.echo(
-            f"{report.removed_on_alert:,} lives were removed under low_rul. They count as censored,"
-            " as if no worse than others, which can make the candidate too optimistic."
+            f"Lives removed under low_rul: {report.removed_on_alert:,}. Nobody knows what they had"
+            " left. A candidate's training, and the scores of RUL, take them to have failed when"
+            " the running bundle expected."
         )

@@ -1,6 +1,6 @@
 """Compares a way of training with an existing bundle, on engines that neither was fitted on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rulwatch_models import metrics
-from rulwatch_models.arrays import Floats, Ints
+from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.bundle import Bundle
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.results import BOUNDS
@@ -17,14 +17,16 @@ from rulwatch_training.calibrate.censoring import truth_weights
 from rulwatch_training.data.runs import Run
 from rulwatch_training.evaluation.backtest import backtest
 from rulwatch_training.evaluation.costs import Costs
-from rulwatch_training.evaluation.evaluate import outcomes
+from rulwatch_training.evaluation.evaluate import outcomes, were_seen
 from rulwatch_training.evaluation.resampling import Figure, Resampler
 
 FOLDS = 3
 FEWEST_TO_COMPARE = 5  # failures, which leaves each fold's bundle the three that it needs
 FEWEST_TO_JUDGE = 10  # with fewer, resampling makes a difference look surer than it is
 
-Verdict = Literal["better", "worse", "unclear", "too_few"]
+_GUESSES = 9  # at what the lives that were removed on an alert had left, from 0 to the cap
+
+Verdict = Literal["better", "worse", "unclear", "too_few", "withheld"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Side:
     missed: int
     median_notice: float | None
     false_alarms: int
+    alerted_removals: int  # of the lives that were removed on an alert
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Comparison:
     candidate: Side | None = None
     gain: Figure | None = None  # in interval score, from the running bundle to the candidate
     problem: str | None = None  # why one of the two could not be scored
+    removed_on_alert: int = 0  # of the censored
 
 
 def compare(
@@ -61,15 +65,16 @@ def compare(
     threshold: float,
     runs: Sequence[Run],
     train_without: Callable[[set[str]], Bundle],
+    left: Mapping[str, float] | None = None,
 ) -> Comparison:
     """Cross-validate over the engines that `running` does not know, and score both on them.
 
     `train_without` trains a candidate, with the same channels, on all engines but those named.
+    `left` is what `running` gave the lives that were removed on an alert. The figures take it at
+    its word. Nobody knows better, so a verdict must hold whatever those lives had left.
     """
     manifest = running.bundle.manifest
-    seen = {*manifest.provenance.fitted_on, *manifest.provenance.calibrated_on}
-    # An engine that was running when that bundle was trained has a longer history by now.
-    unseen = [run for run in runs if seen.isdisjoint(run.fingerprints_so_far(manifest))]
+    unseen = [run for run, seen in zip(runs, were_seen(manifest, runs), strict=True) if not seen]
     failures = sum(run.failed for run in unseen)
     counts = len(runs) - len(unseen), failures, len(unseen) - failures
     if failures < FEWEST_TO_COMPARE:
@@ -82,21 +87,49 @@ def compare(
 
     # Neither bundle is blamed for what lies beyond the other's cap.
     cap = min(manifest.cap, rival.bundle.manifest.cap)
-    weights = truth_weights(
-        old["truth"].to_numpy(), old["failed"].to_numpy(), cap, np.ones(len(old))
+    assumed = old["engine"].map(left or {}).to_numpy(np.float64)
+    removed = ~np.isnan(assumed)
+    if not (scored := _score(old, new, assumed, cap)):
+        return Comparison("unclear", *counts, problem="no cycle could be judged by both bundles")
+    guesses = np.linspace(0, cap, _GUESSES) if removed.any() else ()
+    others = [_score(old, new, np.where(removed, guess, np.nan), cap) for guess in guesses]
+    gains = [one.gain(running.confidence) for one in (scored, *others) if one]
+    sides = [
+        _side(predictor, frame, threshold, scored.sample, columns, removed)
+        for predictor, frame, columns in ((running, old, scored.old), (rival, new, scored.new))
+    ]
+    removals = int(old.loc[removed, "last"].sum())
+    return Comparison(
+        _verdict(gains, failures), *counts, sides[0], sides[1], gains[0], removed_on_alert=removals
     )
+
+
+@dataclass(frozen=True)
+class _Scored:
+    """The cycles that both predicted. Each array is (4, cycles): RUL, lower, upper and truth."""
+
+    sample: Resampler
+    old: Floats
+    new: Floats
+
+    def gain(self, confidence: float) -> Figure:
+        old, new = (_interval_scores(each, confidence) for each in (self.old, self.new))
+        return self.sample.mean(old - new)
+
+
+def _score(old: pd.DataFrame, new: pd.DataFrame, left: Floats, cap: int) -> _Scored | None:
+    """`left`, (cycles,), is what each cycle's life had left at its removal, or else NaN."""
+    truth = old["truth"].to_numpy() + np.nan_to_num(left)
+    failed = old["failed"].to_numpy() | ~np.isnan(left)
+    weights = truth_weights(truth, failed, cap, np.ones(len(old)))
     shared = (weights > 0) & old["rul"].notna().to_numpy() & new["rul"].notna().to_numpy()
     if not shared.any():
-        return Comparison("unclear", *counts, problem="no cycle could be judged by both bundles")
-    sample = Resampler(old["run"].to_numpy()[shared], weights[shared])
-    sides, scores = [], []
-    for predictor, frame in ((running, old), (rival, new)):
-        # (4, cycles): RUL, lower, upper and truth
-        columns = np.minimum(frame.loc[shared, [*BOUNDS, "truth"]].to_numpy(), cap).T
-        scores.append(_interval_scores(columns, running.confidence))
-        sides.append(_side(predictor, frame, threshold, sample, columns, scores[-1]))
-    gain = sample.mean(scores[0] - scores[1])
-    return Comparison(_verdict(gain, failures), *counts, sides[0], sides[1], gain)
+        return None
+    columns = [
+        np.minimum(np.column_stack([frame[[*BOUNDS]], truth])[shared], cap).T
+        for frame in (old, new)
+    ]
+    return _Scored(Resampler(old["run"].to_numpy()[shared], weights[shared]), *columns)
 
 
 def _cross_validate(
@@ -133,25 +166,30 @@ def _side(
     threshold: float,
     sample: Resampler,
     columns: Floats,
-    scores: Floats,
+    removed: Bools,
 ) -> Side:
     rul, lower, upper, truth = columns
     tested = backtest(predictor, frame, threshold, Costs(lead=0, failure=1), seen=0)
     alerts = next(one for one in tested.policies if one.threshold == tested.threshold)
+    alerted = frame.loc[removed & (frame["lower"] < threshold), "run"]
     return Side(
         rmse=sample.mean((rul - truth) ** 2, np.sqrt).value,
         coverage=sample.mean(metrics.covered(lower, upper, truth)).value,
         width=sample.mean(upper - lower).value,
-        interval_score=sample.mean(scores).value,
+        interval_score=sample.mean(_interval_scores(columns, predictor.confidence)).value,
         refused=tested.refused,
         warned=alerts.warned,
         missed=alerts.never,
         median_notice=alerts.median_notice,
         false_alarms=alerts.false_alarms - alerts.false_alarms_recent,
+        alerted_removals=alerted.nunique(),
     )
 
 
-def _verdict(gain: Figure, failures: int) -> Verdict:
+def _verdict(gains: Sequence[Figure], failures: int) -> Verdict:
     if failures < FEWEST_TO_JUDGE:
         return "too_few"
-    return "better" if gain.low > 0 else "worse" if gain.high < 0 else "unclear"
+    found: set[Verdict] = {
+        "better" if gain.low > 0 else "worse" if gain.high < 0 else "unclear" for gain in gains
+    }
+    return found.pop() if len(found) == 1 else "withheld"

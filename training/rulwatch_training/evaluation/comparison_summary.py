@@ -24,6 +24,7 @@ _VERDICTS = {
     "better": "The candidate is better",
     "worse": "The candidate is WORSE",
     "unclear": "Neither is clearly better",
+    "withheld": "No verdict: it depends on what the lives that were removed on an alert had left",
     "too_few": f"It takes {FEWEST_TO_JUDGE} such failures to say which is better",
 }
 
@@ -51,7 +52,7 @@ def describe_verdict(result: Comparison) -> str:
     if not (result.gain and result.running and result.candidate):
         return f"That is too few to compare the two, which takes {FEWEST_TO_COMPARE} failures."
     text = _VERDICTS[result.verdict]
-    if result.verdict != "too_few":
+    if result.verdict not in ("too_few", "withheld"):
         gain = result.gain
         text += (
             f": the interval score gains {gain.value:,.1f} cycles"
@@ -59,4 +60,6 @@ def describe_verdict(result: Comparison) -> str:
         )
     if (more := result.candidate.missed - result.running.missed) > 0:
         text += f". Mind that the candidate missed {more:,} more of the failures"
+    if (fewer := result.running.alerted_removals - result.candidate.alerted_removals) > 0:
+        text += f". The candidate gave no alert for {fewer:,} of the lives that were removed on one"
     return f"{text}."
