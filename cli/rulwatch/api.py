@@ -1,5 +1,6 @@
 """The Python interface: the daemon's numbers, without a broker."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import InitVar, dataclass
 from os import PathLike
@@ -11,6 +12,7 @@ from rulwatch.feeding import Feed, read_frame
 from rulwatch_models.bundles.bundle import load_bundle
 from rulwatch_models.bundles.manifest import Manifest
 from rulwatch_models.features.state import NEW_STATE
+from rulwatch_models.files.request import DateOrder
 from rulwatch_models.inference.batch import predict_table
 from rulwatch_models.inference.predictor import Predictions, Predictor
 from rulwatch_models.inference.questions import Questions, quantile, risk_within
@@ -86,6 +88,7 @@ class Model:
         cycle_from: str | None = None,
         cycle_step: str | float | None = None,
         cycle_rules: Mapping[str, str] | None = None,
+        date_order: DateOrder | None = None,
     ) -> pd.DataFrame:
         """What `rulwatch predict` writes, for a frame of engine, cycle and readings.
 
@@ -96,7 +99,11 @@ class Model:
         table, the result has a row for each cycle and an index of its own.
         """
         manifest = self._predictor.bundle.manifest
-        table = read_frame(manifest, frame, columns, cycle_from, cycle_step, cycle_rules)
+        table = read_frame(
+            manifest, frame, columns, cycle_from, cycle_step, cycle_rules, date_order
+        )
+        if table.why_no_times:
+            warnings.warn(f"due dates are missing: {table.why_no_times}", stacklevel=2)
         questions = Questions(self._threshold, tuple(quantiles), tuple(within))
         result = predict_table(self._predictor, table, last=last, questions=questions)
         return result if table.folded else result.set_axis(frame.index[result.index])

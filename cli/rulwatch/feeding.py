@@ -15,7 +15,7 @@ from rulwatch_models.errors import DataError
 from rulwatch_models.features.screening import screen
 from rulwatch_models.files.parts import MAX_CYCLE
 from rulwatch_models.files.reading import table_from_frame
-from rulwatch_models.files.request import sampling_of
+from rulwatch_models.files.request import DateOrder, sampling_of
 
 
 def read_frame(
@@ -25,6 +25,7 @@ def read_frame(
     cycle_from: str | None,
     cycle_step: str | float | None,
     cycle_rules: Mapping[str, str] | None,
+    date_order: DateOrder | None,
 ) -> Table:
     """A table with the bundle's channels."""
     sampling = sampling_of(cycle_from, cycle_step, cycle_rules)
@@ -34,6 +35,7 @@ def read_frame(
         required=manifest.used,
         columns=columns,
         sampling=sampling_for(manifest, sampling, columns or {}),
+        date_order=date_order,
     )
 
 

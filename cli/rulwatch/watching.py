@@ -11,6 +11,7 @@ from rulwatch.feeding import Feed, read_frame
 from rulwatch_models.bundles.bundle import WatchBundle, load_any_bundle
 from rulwatch_models.errors import BundleError
 from rulwatch_models.features.state import NEW_STATE
+from rulwatch_models.files.request import DateOrder
 from rulwatch_models.watching.batch import watch_table
 from rulwatch_models.watching.watcher import Watcher
 
@@ -47,10 +48,13 @@ class WatchModel:
         cycle_from: str | None = None,
         cycle_step: str | float | None = None,
         cycle_rules: Mapping[str, str] | None = None,
+        date_order: DateOrder | None = None,
     ) -> pd.DataFrame:
         """What `rulwatch predict` writes. The arguments are those of `Model.predict`."""
         manifest = self._watcher.bundle.manifest
-        table = read_frame(manifest, frame, columns, cycle_from, cycle_step, cycle_rules)
+        table = read_frame(
+            manifest, frame, columns, cycle_from, cycle_step, cycle_rules, date_order
+        )
         result = watch_table(self._watcher, table, last=last)
         return result if table.folded else result.set_axis(frame.index[result.index])
 

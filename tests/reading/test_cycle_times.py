@@ -79,14 +79,33 @@ def predict(*files):
     return pd.read_csv(StringIO(result.stdout)), result.stderr
 
 
-@pytest.mark.parametrize("cell", ["", "soon", "9999-12-31", "2025-02-30", "45000", "06:00"])
+@pytest.mark.parametrize("cell", ["soon", "9999-12-31", "2025-02-30", "45000", "06:00"])
 def test_an_unusable_time_costs_only_the_dates_and_is_named(daily, save, cell):
     rows = daily.tail(20).astype({"time": str})
     expected, _ = predict(save(rows.drop(columns="time").to_csv(index=False)))
     rows.loc[rows.index[3], "time"] = cell
     result, said = predict(save(rows.to_csv(index=False)))
     pd.testing.assert_frame_equal(result, expected)
-    assert "no due dates" in said and "line 5, column time" in said
+    assert "Due dates are missing" in said and "line 5, column time" in said
+
+
+@pytest.mark.parametrize("form", ["zoned", "day first", "milliseconds"])
+def test_a_missing_time_costs_only_its_own_dates_and_python_warns(daily, model, form):
+    rows = daily.tail(40)
+    times, expected = FORMS[form](rows["time"]), model.predict(rows)
+    with pytest.warns(UserWarning, match="due dates are missing: .* row 20, column time"):
+        result = model.predict(rows.assign(time=times.mask(rows.index == rows.index[20])))
+    assert expected["due_earliest"].notna().iloc[20]
+    expected.loc[rows.index[20], list(DUE)] = None
+    assert result.to_csv() == expected.to_csv()
+
+
+def test_python_can_be_told_the_order_of_a_date(daily, model):
+    rows = daily[daily["time"].between("2025-05-01", "2025-05-12")]
+    unclear = rows.assign(time=FORMS["day first"](rows["time"]))
+    with pytest.warns(UserWarning, match="may start with the day or the month"):
+        model.predict(unclear)
+    pd.testing.assert_frame_equal(model.predict(unclear, date_order="dmy"), model.predict(rows))
 
 
 def test_dates_that_read_two_ways_name_the_option(daily, save):
@@ -98,6 +117,7 @@ def test_a_file_without_times_among_others_is_named(daily, save):
     dated = save(daily.head(9).to_csv(index=False))
     undated = save(daily[9:12].drop(columns="time").to_csv(index=False), "later.csv")
     assert "later.csv has no column time" in predict(dated, undated)[1]
+    assert np.isnan(read_files([dated, undated], Request(Dialect())).times).sum() == 3
     assert predict(dated)[1] == predict(undated)[1] == ""
 
 
@@ -117,9 +137,9 @@ def test_a_long_tables_cycle_has_the_time_of_its_first_reading(save):
 
 
 def test_an_import_without_a_bundle_stores_the_times(save, tmp_path):
-    file = save("engine,cycle,time,flow\nA,2,2025-03-02 07:00+01:00,5\nA,1,2025-03-01,6\n")
+    file = save("engine,cycle,time,flow\nA,2,2025-03-02 07:00+01:00,5\nA,1,2025-03-01,6\nA,3,,7\n")
     options = ["--bundle", "none", "--fleet", "north", "--state", str(tmp_path / "state")]
     assert CliRunner().invoke(app, ["import", str(file), *options]).exit_code == 0
     with closing(sqlite3.connect(tmp_path / "state" / "rulwatch.db")) as store:
         times = [time for (time,) in store.execute("SELECT time FROM cycles ORDER BY cycle")]
-    assert times == ["2025-03-01T00:00:00+00:00", "2025-03-02T06:00:00+00:00"]
+    assert times == ["2025-03-01T00:00:00+00:00", "2025-03-02T06:00:00+00:00", None]

@@ -60,7 +60,7 @@ def predict(
         table = read_files(files, request_for(loaded, dialect))
         frame = predict_table(predictor, table, last=last, questions=questions)
         if table.why_no_times:
-            typer.echo(f"There are no due dates: {table.why_no_times}", err=True)
+            typer.echo(f"Due dates are missing: {table.why_no_times}", err=True)
     write_results(frame, sys.stdout)
     refused = frame[frame["detail"] != ""]
     for reason, rows in refused.groupby("flags"):

@@ -100,7 +100,7 @@ def import_(
         + (f" {known:,} more were there already." if known > 0 else "")
     )
     if table.why_no_times:
-        typer.echo(f"Their times were not stored: {table.why_no_times}", err=True)
+        typer.echo(f"Times are missing: {table.why_no_times}", err=True)
     for reason, count in imported.refused.items():
         typer.echo(f"{count:,} were rejected ({reason}); see `rulwatch history --brief`.", err=True)
     if imported.refused:

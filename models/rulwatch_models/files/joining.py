@@ -24,7 +24,7 @@ from rulwatch_models.files.truth import with_truth
 
 def join(source: str, parts: Sequence[Part], request: Request) -> Table:
     """One name is one engine, in whichever parts it comes."""
-    whole = parts[0] if len(parts) == 1 else _concatenated(source, parts)
+    whole = parts[0] if len(parts) == 1 else _concatenated(source, parts, request)
     check_required(source, whole.matches, request)
     if not request.dialect.sampling and whole.layout.number_is_time:
         _check_time_counts_cycles(whole)
@@ -52,7 +52,7 @@ def _row_by_row(part: Part) -> Table:
     return Table(channels, names, part.engines, cycles, readings, unused=unused, times=times)
 
 
-def _concatenated(source: str, parts: Sequence[Part]) -> Part:
+def _concatenated(source: str, parts: Sequence[Part], request: Request) -> Part:
     _check_alike(parts)
     names: dict[str, int] = {}
     engines = [
@@ -90,7 +90,7 @@ def _concatenated(source: str, parts: Sequence[Part]) -> Part:
         named_by_file=False,
         engines=np.concatenate(engines),
         numbers=column("numbers"),
-        times=column("times"),
+        times=column("times", None if request.dialect.sampling else np.nan),
         series=series,
         status_codes=column("status_codes", BLANK),
         ruls=column("ruls", np.nan),
@@ -99,7 +99,6 @@ def _concatenated(source: str, parts: Sequence[Part]) -> Part:
 
 
 def _why_no_times(parts: Sequence[Part]) -> str | None:
-    """A table has times only if all of its parts have."""
     faults = [part.why_no_times for part in parts if part.why_no_times]
     if any(part.times is not None for part in parts):
         faults += [f"{part.source} has no column time" for part in parts if part.times is None]

@@ -52,7 +52,7 @@ class Part:
     series: dict[str, Series]  # by channel
     status_codes: Ints | None
     ruls: Floats | None
-    why_no_times: str | None  # if the source has times, and they were dropped
+    why_no_times: str | None  # if the source has times, and some or all are missing
 
 
 def read_part(sheet: Sheet, request: Request, file_name: str | None) -> Part:
@@ -113,7 +113,7 @@ def read_part(sheet: Sheet, request: Request, file_name: str | None) -> Part:
         series=series,
         status_codes=codes,
         ruls=np.concatenate(ruls) if ruls else None,
-        why_no_times=clock.fault,
+        why_no_times=clock.fault or clock.times.first_lack,
     )
     if part.named_by_file:
         _check_one_engine(part, sheet.first_block, request)
@@ -153,18 +153,19 @@ class _Clock:
 
     def __init__(self, layout: Layout, request: Request, mark: DecimalMark) -> None:
         self._positions, self._needed = layout.time, layout.number is None
-        self._times = Times(request.dialect.date_order, mark, cuts_cycles=self._needed)
+        order, may_lack = request.dialect.date_order, not request.dialect.sampling
+        self.times = Times(order, mark, cuts_cycles=self._needed, may_lack=may_lack)
         self.fault: str | None = None  # why they were dropped
 
     def read(self, block: Block) -> None:
         if self._positions and not self.fault:
             with self._noting_a_fault():
-                self._times.read(_joined([block[position] for position in self._positions]))
+                self.times.read(_joined([block[position] for position in self._positions]))
 
     def ticks(self) -> Floats | None:
         if self._positions and not self.fault:
             with self._noting_a_fault():
-                return self._times.ticks()
+                return self.times.ticks()
         return None
 
     @contextmanager

@@ -16,7 +16,7 @@ from rulwatch_models.cycles.table import Table
 from rulwatch_models.files.formats import bare_name, frame_sheet, open_sheet, table_files
 from rulwatch_models.files.joining import join
 from rulwatch_models.files.parts import Part, read_part
-from rulwatch_models.files.request import Dialect, Request
+from rulwatch_models.files.request import DateOrder, Dialect, Request
 from rulwatch_models.files.roles import header_score
 from rulwatch_models.files.sheet import MAX_READINGS, check_size
 from rulwatch_models.files.truth import read_truth
@@ -68,9 +68,11 @@ def table_from_frame(
     columns: Mapping[str, str] | None = None,
     settings: Sequence[str] = (),
     sampling: Sampling | None = None,
+    date_order: DateOrder | None = None,
 ) -> Table:
     """Read a DataFrame as `read_files` reads a file."""
-    request = Request(Dialect(columns or {}, sampling=sampling), channels, required, settings)
+    dialect = Dialect(columns or {}, date_order=date_order, sampling=sampling)
+    request = Request(dialect, channels, required, settings)
     sheet = frame_sheet(frame)
     return join(sheet.name, [read_part(sheet, request, None)], request)
 

@@ -12,6 +12,7 @@ from rulwatch_models.files.spreadsheet import as_text
 
 BOUNDS = ("rul", "lower", "upper")
 RISK = "risk"
+DUE_COLUMNS = {"due_earliest": "lower", "due_expected": "rul", "due_latest": "upper"}
 
 
 def results_frame(

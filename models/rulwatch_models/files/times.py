@@ -2,13 +2,14 @@
 
 import re
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
 from rulwatch_models.arrays import Floats
 from rulwatch_models.cycles.samples import MAX_POSITION, TICKS
-from rulwatch_models.cycles.words import EARLIEST, LATEST, UNITS_IN_A_SECOND
+from rulwatch_models.cycles.words import EARLIEST, LATEST, MISSING, UNITS_IN_A_SECOND
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.cells import (
     DecimalMark,
@@ -36,8 +37,12 @@ class Times:
     rules one out.
     """
 
-    def __init__(self, order: DateOrder | None, mark: DecimalMark, *, cuts_cycles: bool) -> None:
-        self._mark, self._cuts_cycles = mark, cuts_cycles
+    def __init__(
+        self, order: DateOrder | None, mark: DecimalMark, *, cuts_cycles: bool, may_lack: bool
+    ) -> None:
+        """With `may_lack`, a missing time is NaN, and no error."""
+        self._mark, self._cuts_cycles, self._may_lack = mark, cuts_cycles, may_lack
+        self.first_lack: str | None = None
         self._told = order is not None
         orders: tuple[DateOrder, ...] = (order,) if order else ("dmy", "mdy")
         self._blocks: dict[DateOrder, list[Floats]] = {one: [] for one in orders}
@@ -47,10 +52,16 @@ class Times:
         """Raise DataError if no order of the date fits every cell so far."""
         codes, cells = distinct_texts(column)
         rows = np.unique(codes, return_index=True)[1]
+        given = np.array([not self._may_lack or cell.lower() not in MISSING for cell in cells])
+        if not given.all():
+            lack = column.error(rows[given.argmin()], "leaves that cycle without a time")
+            self.first_lack = self.first_lack or str(lack)
+            codes = np.where(given, np.cumsum(given) - 1, -1)[codes]
+            rows, cells = rows[given], list(compress(cells, given))
         found = self._parse(cells, column.take(rows))
         for order, ticks in found.items():
             if not (unread := np.isnan(ticks)).any():
-                self._blocks[order].append(ticks[codes])
+                self._blocks[order].append(np.append(ticks, np.nan)[codes])
             elif len(self._blocks) > 1:
                 del self._blocks[order]
             else:

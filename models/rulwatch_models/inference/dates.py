@@ -7,9 +7,7 @@ import numpy as np
 from rulwatch_models.arrays import Floats, Ints
 from rulwatch_models.cycles.pace import RecentPace, Timing
 from rulwatch_models.cycles.table import Table
-from rulwatch_models.files.results import BOUNDS
-
-_COLUMNS = {"due_earliest": "lower", "due_expected": "rul", "due_latest": "upper"}
+from rulwatch_models.files.results import BOUNDS, DUE_COLUMNS
 
 
 def due_columns(
@@ -23,6 +21,7 @@ def due_columns(
         return {}
     timings: list[Timing | None] = [None] * len(table)
     now, last_engine, pace = time.time(), -1, RecentPace()
+    accepted = accepted[~np.isnan(table.times[accepted])]
     columns = (accepted, table.engines[accepted], table.cycles[accepted], table.times[accepted])
     for row, engine, cycle, when in zip(*map(np.ndarray.tolist, columns), strict=True):
         if engine != last_engine:
@@ -30,7 +29,7 @@ def due_columns(
         pace, timings[row] = pace.after(cycle, when, now, cap)
     of_shown = [timings[row] for row in shown.tolist()]
     due = {}
-    for name, bound in _COLUMNS.items():
+    for name, bound in DUE_COLUMNS.items():
         pairs = zip(of_shown, numbers[shown, BOUNDS.index(bound)].tolist(), strict=True)
         due[name] = _texts([one.date(rul, cap) if one else None for one, rul in pairs])
     return due
