@@ -1,5 +1,6 @@
 """What a replay has sent, and what came back. It does no I/O."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from rulwatch_daemon.messages import Alert, Rejection
 from rulwatch_models.arrays import Bools
 from rulwatch_models.cycles.admission import WILD
 from rulwatch_models.cycles.table import Table
-from rulwatch_models.files.results import BOUNDS, RISK, results_frame
+from rulwatch_models.files.results import BOUNDS, DUE_COLUMNS, RISK, results_frame
 
 # Mosquitto silently drops what exceeds 1,000 queued messages for a client, and one cycle can bring
 # two back.
@@ -19,19 +20,23 @@ WINDOW = 400
 Key = tuple[str, int | None]  # engine and cycle
 
 
-def cycle_message(table: Table, row: int) -> str:
-    """One row as a positional cycle."""
+def cycle_message(table: Table, row: int, *, by_name: bool = False) -> str:
+    """One row as a cycle. The lists are there even if empty: a daemon knows a replay by them."""
     readings, split = table.readings[row].tolist(), len(table.channels.settings)
-    cycle = int(table.cycles[row])
-    message = {"cycle": cycle, "settings": readings[:split], "sensors": readings[split:]}
+    message: dict[str, object] = {"cycle": int(table.cycles[row])}
+    if table.times is not None and not np.isnan(table.times[row]):
+        message["time"] = datetime.fromtimestamp(table.times[row], UTC)
+    if by_name:
+        message["values"], readings = dict(zip(table.channels.names, readings, strict=True)), []
+    message |= {"settings": readings[:split], "sensors": readings[split:]}
     return to_json(message, inf_nan_mode="null").decode()
 
 
 class Ledger:
     """Follows the rows of a schedule. Each is due one answer, unless it repeats an earlier one."""
 
-    def __init__(self, table: Table, window: int = WINDOW) -> None:
-        self.table = table
+    def __init__(self, table: Table, window: int = WINDOW, *, by_name: bool = False) -> None:
+        self.table, self._by_name = table, by_name
         self.due: Bools = ~table.to_frame().duplicated().to_numpy()
         self.sent = 0
         self.answered = 0
@@ -47,6 +52,8 @@ class Ledger:
         self._flags = np.full(len(table), "", object)
         self._capped = np.zeros(len(table), bool)
         self._risk = np.full(len(table), np.nan)
+        dates = {} if table.times is None else DUE_COLUMNS
+        self._dates = {name: np.full(len(table), None) for name in dates}
 
     @property
     def waiting(self) -> bool:
@@ -55,6 +62,11 @@ class Ledger:
     @property
     def done(self) -> bool:
         return self.sent == len(self.table) and not self._waiting
+
+    @property
+    def reached(self) -> int:
+        """How many rows the daemon has got through."""
+        return self._last_answered + 1
 
     @property
     def room(self) -> int:
@@ -70,7 +82,11 @@ class Ledger:
         if self.due[row]:
             self._waiting.setdefault((engine, cycle), []).append(row)
             self._last_due = row
-        return engine, cycle_message(table, row)
+        return engine, cycle_message(table, row, by_name=self._by_name)
+
+    def ask(self) -> tuple[str, str] | None:
+        """An engine and a command to send now, if the cycles alone bring no answer."""
+        return None
 
     def receive(self, engine: str, leaf: str, payload: bytes) -> None:
         """Enter a message from `{prefix}/{fleet}/{engine}/{leaf}`. A repeat changes nothing."""
@@ -88,11 +104,12 @@ class Ledger:
         """One row for each answer that was due, with the columns of `rulwatch predict`."""
         table, due = self.table, self.due
         rows, detail = np.arange(len(table)), np.full(len(table), "", object)
-        risk = {RISK: self._risk}
+        more = {RISK: self._risk, **self._dates}
         frame = results_frame(
-            table, rows, self._models, self._numbers, self._flags, self._capped, detail, risk
+            table, rows, self._models, self._numbers, self._flags, self._capped, detail, more
         )
-        frame.loc[frame["rul"].isna(), "flags"] = "missing"
+        unanswered = [row for rows in self._waiting.values() for row in rows]
+        frame.loc[unanswered, "flags"] = frame.loc[self.sent :, "flags"] = "missing"
         for column, field in (("flags", "reason"), ("detail", "detail")):
             texts = [getattr(rejection, field) for rejection in self.rejections.values()]
             frame.loc[list(self.rejections), column] = texts
@@ -117,6 +134,8 @@ class Ledger:
         self._numbers[row] = [interval[bound] for interval in intervals for bound in BOUNDS]
         self._flags[row], self._capped[row] = " ".join(prediction["flags"]), prediction["capped"]
         self._risk[row] = prediction.get(RISK, np.nan)  # an older daemon sends none
+        for name, dates in self._dates.items():
+            dates[row] = (prediction.get("due") or {}).get(name.removeprefix("due_"))
 
     def _rejected(self, engine: str, rejection: Rejection) -> None:
         key = engine, rejection.cycle

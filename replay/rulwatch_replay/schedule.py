@@ -68,6 +68,7 @@ def _damaged(table: Table, faults: Faults, random: np.random.Generator) -> Table
         engines=np.repeat(engines, [len(cycles.ages) for cycles in histories]),
         cycles=np.concatenate([cycles.ages for cycles in histories]),
         readings=np.concatenate([cycles.readings for cycles in histories]),
+        times=None if faults.disturb else table.times,  # it may add, drop or renumber cycles
     )
 
 

@@ -16,8 +16,10 @@ from rulwatch_daemon.mqtt.topics import SPARKPLUG
 from rulwatch_daemon.names import NAME_RULE, REPLAY_PREFIX, is_name
 from rulwatch_daemon.settings import Settings
 from rulwatch_models.cycles.channels import Channels
+from rulwatch_models.cycles.table import Table
 from rulwatch_models.errors import RulwatchError
 from rulwatch_replay.ledger import Ledger
+from rulwatch_replay.receipts import ReceiptLedger
 
 PATIENCE = 60.0  # seconds without a word from the daemon
 NAP = 0.05  # seconds; the longest wait between two looks at the clock
@@ -44,6 +46,12 @@ class Target:
     def used(self) -> Channels:
         kinds = self.daemon.settings, self.daemon.sensors
         return Channels(*(tuple(c for c in kind if c not in self.daemon.unused) for kind in kinds))
+
+    def ledger(self, table: Table) -> Ledger:
+        """A daemon without a bundle has no channels of its own, and takes the table's by name."""
+        if self.daemon.cap:
+            return Ledger(table)
+        return ReceiptLedger(table, by_name=not self.channels.names)
 
     def cycle_topic(self, engine: str) -> str:
         write = self.settings.topics.level
@@ -82,12 +90,6 @@ def find_target(
                     f"daemon {busy.name} watches real engines; replay at another, or add --force"
                 )
             if online := next((one for one in takers if one.state == "online"), None):
-                if online.cap is None:
-                    raise ReplayError(
-                        f"daemon {online.name} runs with the bundle {online.bundle}, so it has no"
-                        " predictions to answer with; load a file with `rulwatch import`, or try a"
-                        " bundle on it with `rulwatch predict`"
-                    )
                 return Target(settings, fleet, online, by_wildcard)
             if time.monotonic() > deadline:
                 raise ReplayError(_no_daemon(settings, fleet, list(daemons.values())))
@@ -101,14 +103,7 @@ def stream(
 
     It ends when all are answered, or when no answer has come for `patience` seconds.
     """
-    if odd := [name for name in ledger.table.names if not is_name(name)]:
-        raise ReplayError(f"rename engine {odd[0][:200]!r}; in a topic, a name is {NAME_RULE}")
-    levels = target.daemon.cycle_topic.split("/")
-    if "{engine}" not in levels or "{channel}" in levels or levels[0] == SPARKPLUG:
-        raise ReplayError(
-            f"daemon {target.daemon.name} reads {target.daemon.cycle_topic}, where a replay cannot"
-            " send cycles; replay at a daemon with no cycle_topic"
-        )
+    _check_topics(target, ledger.table.names)
     topics = {name: target.cycle_topic(name) for name in ledger.table.names}
     ours = target.settings.topics
     stem = f"{ours.prefix}/{ours.level(target.fleet)}/"
@@ -123,7 +118,7 @@ def stream(
 
     enter(_retained_by_name(target, ledger.table.names))
     with temporary_link(target.settings) as link:
-        leaves = ("prediction", "rejected", "alert/+")
+        leaves = ("prediction" if target.daemon.cap else "response", "rejected", "alert/+")
         enter(_subscribe(link, [f"{stem}+/{leaf}" for leaf in leaves]))
         _check_unseen(target.fleet, ledger)
         ledger.alerts.clear()  # they were retained, and are an earlier replay's
@@ -137,12 +132,26 @@ def stream(
                 engine, message = ledger.send()
                 link.publish(topics[engine], message)
                 unconfirmed += 1
-            answered = ledger.answered
+            while unconfirmed < link.window and (asked := ledger.ask()):
+                link.publish(ours.of_engine(target.fleet, asked[0], "command"), asked[1])
+                unconfirmed += 1
+            news = ledger.answered, ledger.reached
             enter(_receive(link, NAP))
             unconfirmed -= _confirmed(link)
-            if ledger.answered > answered or not (ledger.waiting or unconfirmed):
+            if (ledger.answered, ledger.reached) != news or not (ledger.waiting or unconfirmed):
                 last_news = time.monotonic()
             yield
+
+
+def _check_topics(target: Target, engines: Sequence[str]) -> None:
+    if odd := [name for name in engines if not is_name(name)]:
+        raise ReplayError(f"rename engine {odd[0][:200]!r}; in a topic, a name is {NAME_RULE}")
+    levels = target.daemon.cycle_topic.split("/")
+    if "{engine}" not in levels or "{channel}" in levels or levels[0] == SPARKPLUG:
+        raise ReplayError(
+            f"daemon {target.daemon.name} reads {target.daemon.cycle_topic}, where a replay cannot"
+            " send cycles; replay at a daemon with no cycle_topic"
+        )
 
 
 def _retained_by_name(target: Target, engines: Sequence[str]) -> list[Delivery]:
@@ -175,7 +184,7 @@ def _subscribe(link: Link, filters: list[str]) -> list[Delivery]:
 def _confirmed(link: Link) -> int:
     receipts, link.receipts = link.receipts, []
     if refusal := next((refusal for _, refusal in receipts if refusal), None):
-        raise BrokerError(f"the broker refused a cycle ({refusal}); check its ACL")
+        raise BrokerError(f"the broker refused a cycle or a command ({refusal}); check its ACL")
     return len(receipts)
 
 

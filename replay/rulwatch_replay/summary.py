@@ -35,7 +35,8 @@ class Summary:
     bundle: str
     confidence: float
     cycles: int  # without repeats
-    predicted: int
+    taken: int
+    predicted: int  # all that were taken, unless the daemon only records or watches
     rejected: dict[str, int]  # by reason
     missing: int
     alerts: dict[str, int]  # episodes, by kind
@@ -44,14 +45,15 @@ class Summary:
 
 
 def summarise(target: Target, ledger: Ledger, seconds: float, truth: Truth | None) -> Summary:
-    cycles = int(ledger.due.sum())
+    cycles, taken = int(ledger.due.sum()), ledger.answered - len(ledger.rejections)
     kinds = {alert.id: alert.kind for alert in ledger.alerts.values()}
     return Summary(
         fleet=target.fleet,
         bundle=target.daemon.bundle,
         confidence=target.daemon.confidence,
         cycles=cycles,
-        predicted=ledger.answered - len(ledger.rejections),
+        taken=taken,
+        predicted=taken if target.daemon.cap else 0,
         rejected=dict(Counter(rejection.reason for rejection in ledger.rejections.values())),
         missing=cycles - ledger.answered,
         alerts=dict(Counter(kinds.values())),

@@ -4,10 +4,17 @@ import signal
 import socket
 import subprocess
 import sys
+import time
+from contextlib import closing
 
 import pytest
 
+from rulwatch.demo import play
+from rulwatch_daemon.admin.transfer import import_table
+from rulwatch_daemon.web.outlook import OutlookQuery, outlook
+from rulwatch_replay.simulate import turbofans
 from tests.broker import DEADLINE, wait_until
+from tests.daemon.bench import Bench
 
 DEMO = ("demo", "--bundle", "lite")
 
@@ -58,3 +65,10 @@ def test_a_data_folder_without_the_data_is_an_error(rulwatch, tmp_path):
     result = rulwatch(*DEMO, "--data", tmp_path, check=False)
     assert result.returncode == 1
     assert "test_FD001.txt: No such file" in result.stderr
+
+
+def test_the_demos_engines_are_in_the_outlook_from_start_to_end(tmp_path):
+    with closing(Bench(tmp_path)) as bench:
+        for table in play._split(turbofans(3, seed=0)):
+            import_table(bench.store, bench.policy, table, play.FLEET)
+            assert outlook(bench.store, OutlookQuery(fleet=play.FLEET), time.time()).counted == 3

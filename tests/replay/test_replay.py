@@ -53,6 +53,18 @@ def test_a_replay_gets_what_predict_gives(replay, invoke, fleet, tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "got.csv"), expected, atol=0.05, rtol=0)
 
 
+def test_a_files_times_give_the_dates_that_predict_gives(replay, invoke, fleet, tmp_path):
+    frame = fleet.table.take(fleet.table.engines == 0).to_frame()
+    frame["time"] = pd.to_datetime(frame["cycle"], unit="D", origin="2025-01-01")
+    frame.to_csv(file := tmp_path / "dated.csv", index=False)
+    replay(file, "--check", "--output", tmp_path / "got.csv")
+    outputs = tmp_path / "got.csv", io.StringIO(invoke("predict", file, "--bundle", "lite").stdout)
+    got, expected = (pd.to_datetime(pd.read_csv(one)["due_earliest"]) for one in outputs)
+    assert got.count() == expected.count() > 0
+    assert (got - expected).abs().max() <= pd.Timedelta(days=0.05)
+    assert replay(file, "--check", "--disturb", "overhaul")["predicted"] > len(frame)
+
+
 def test_a_file_whose_cycles_start_at_0_is_replayed_whole(replay, fleet, tmp_path):
     frame = fleet.table.to_frame().eval("cycle = cycle - 1").query("cycle < 20")
     frame.to_csv(tmp_path / "from_0.csv", index=False)

@@ -40,7 +40,7 @@ def replay(
         ),
     ] = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Fail unless every cycle gets its prediction.")
+        bool, typer.Option("--check", help="Fail if a cycle is unanswered or rejected.")
     ] = False,
     truth: Annotated[
         Path | None, typer.Option(metavar="RUL_FILE", help="Report RMSE, score and coverage.")
@@ -70,12 +70,10 @@ def replay(
 ) -> None:
     """Stream a file at a running daemon, as a fleet would send it."""
     from rulwatch_daemon.settings import load_settings
-    from rulwatch_models.cycles import turbofan
     from rulwatch_models.files.formats import table_files
     from rulwatch_models.files.reading import read_files, read_truth
     from rulwatch_models.files.request import Request
     from rulwatch_models.files.results import write_results
-    from rulwatch_replay.ledger import Ledger
     from rulwatch_replay.schedule import Faults, schedule
     from rulwatch_replay.stream import find_target, fresh_fleet
     from rulwatch_replay.summary import compare_with_truth, summarise
@@ -85,10 +83,18 @@ def replay(
         raise RulwatchError(f"--output would overwrite the input {output}; name another file")
     settings = load_settings(config, broker=broker)
     target = find_target(settings, fleet or fresh_fleet(), force=force, patience=timeout)
-    table = read_files(files, Request(dialect, target.channels, target.used))
+    if (truth or output) and not target.daemon.cap:
+        raise RulwatchError(
+            f"daemon {target.daemon.name} runs with the bundle {target.daemon.bundle}, so there"
+            " are no predictions to score or save; leave out --truth and --output"
+        )
+    channels = (target.channels, target.used) if target.channels.names else (None, None)
+    table = read_files(files, Request(dialect, *channels))
+    if table.why_no_times:
+        typer.echo(f"Times are missing: {table.why_no_times}", err=True)
     ruls = read_truth(truth, table, dialect.encoding, dialect.columns) if truth else None
     faults = Faults(drop, repeat, reorder, stuck, spike, disturb)
-    ledger = Ledger(schedule(table, faults, seed))
+    ledger = target.ledger(schedule(table, faults, seed))
 
     with output.open("w", encoding="utf-8", newline="") if output else nullcontext() as saved:
         seconds = _stream_with_progress(target, ledger, rate, timeout)
@@ -101,16 +107,18 @@ def replay(
         whole = schedule(table, replace(faults, drop=0), seed)
         accuracy = compare_with_truth(predictions, whole, ruls, target.daemon.cap)
     summary = summarise(target, ledger, seconds, accuracy)
-    described = _describe(summary, nasa_score=turbofan.describes(target.channels))
+    described = _describe(summary, target)
     typer.echo(json.dumps(asdict(summary), indent=2) if as_json else described)
 
     # Rejecting a cycle that we damaged on purpose is the right answer.
-    failed = predictions[predictions["flags"] == "missing" if faults else predictions["rul"].isna()]
+    rejected = (predictions["detail"] != "") & (not faults)
+    failed = predictions[rejected | (predictions["flags"] == "missing")]
+    fault = "got no prediction" if target.daemon.cap else "were not taken"
     if len(failed) and (check or ledger.sent < len(ledger.table)):
         first = failed.iloc[0]
         cause = first["detail"] or f"no answer in {timeout:g} s; see the daemon's log"
         raise RulwatchError(
-            f"{len(failed):,} of {len(predictions):,} cycles got no prediction; the first is engine"
+            f"{len(failed):,} of {len(predictions):,} cycles {fault}; the first is engine"
             f" {first['engine']}, cycle {first['cycle']}: {cause}"
         )
 
@@ -129,14 +137,17 @@ def _stream_with_progress(
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     start = time.monotonic()
     with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Answered", total=int(ledger.due.sum()))
+        task = progress.add_task("Answered", total=len(ledger.table))
         for _ in stream(target, ledger, rate=rate, patience=timeout):
-            progress.update(task, completed=ledger.answered)
+            progress.update(task, completed=ledger.reached)
     return time.monotonic() - start
 
 
-def _describe(summary: "Summary", *, nasa_score: bool) -> str:
-    """NASA's score is made for the turbofan's lives, and is astronomical on longer ones."""
+def _describe(summary: "Summary", target: "Target") -> str:
+    from rulwatch_models.cycles import turbofan
+
+    # NASA's score is made for the turbofan's lives, and is astronomical on longer ones.
+    nasa_score = turbofan.describes(target.channels)
 
     def score(cell: str) -> str:
         return f" {cell:>8}" if nasa_score else ""
@@ -145,8 +156,8 @@ def _describe(summary: "Summary", *, nasa_score: bool) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in by_name.items()) or "none"
 
     lines = [
-        f"Predicted  {summary.predicted:,} of {summary.cycles:,} cycles"
-        f" in {summary.seconds:.1f} s, by {summary.bundle}",
+        f"{'Predicted' if target.daemon.cap else 'Taken':10} {summary.taken:,} of"
+        f" {summary.cycles:,} cycles in {summary.seconds:.1f} s, with the bundle {summary.bundle}",
         f"Rejected   {counts(summary.rejected)}",
         f"Missing    {summary.missing or 'none'}",
         f"Alerts     {counts(summary.alerts)}",

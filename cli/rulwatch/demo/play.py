@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -35,6 +36,8 @@ NASA_FILE = "test_FD001.txt"
 ENGINES = 40
 WATCHED_CYCLES = 60  # of each engine; those before are its past, and are sent at full speed
 SECONDS = 60
+# Made up, for the due dates. The watched cycles span under 8 days, so no engine seems idle.
+HOURS_A_CYCLE = 3
 
 
 def run_demo(data: Path | None, seconds: float | None, bundle: str) -> None:
@@ -45,16 +48,17 @@ def run_demo(data: Path | None, seconds: float | None, bundle: str) -> None:
     past, present = _split(fleet)
     signals = _exit_on_signals()
     page = f"{HOST}:{free_port()}"
+    link = f"http://{page}/#fleet={FLEET}"  # the outlook leaves out a replay that is not chosen
     with (
         TemporaryDirectory(prefix="rulwatch-demo-") as folder,
         _broker(Path(folder)) as (kind, settings),
         _daemon(Path(folder), settings, bundle, page),
     ):
         target = find_target(settings, FLEET)
-        console.print(f"Fleet   {origin}")
+        console.print(f"Fleet   {origin}, with made-up times {HOURS_A_CYCLE} hours apart")
         console.print(f"Bundle  {target.daemon.bundle}")
         console.print(f"Broker  {settings.broker} ({kind})")
-        console.print(f"Page    http://{page}/\n")
+        console.print(f"Page    {link}\n")
         for table, rate in ((past, None), (present, len(present) / (seconds or SECONDS))):
             ledger = Ledger(schedule(table))
             news = takewhile(lambda _: not signals, stream(target, ledger, rate=rate))
@@ -64,7 +68,7 @@ def run_demo(data: Path | None, seconds: float | None, bundle: str) -> None:
             if not ledger.done:
                 raise ReplayError("the daemon stopped answering")
         if seconds is None and console.is_terminal:
-            console.print(f"The page stays at http://{page}/ until you press Ctrl-C.")
+            console.print(f"The page stays at {link} until you press Ctrl-C.")
             while True:
                 time.sleep(SECONDS)
 
@@ -96,7 +100,10 @@ def _fleet(data: Path | None) -> tuple[Table, str]:
 
 
 def _split(fleet: Table) -> tuple[Table, Table]:
-    is_past = fleet.cycles <= fleet.last_cycles()[fleet.engines] - WATCHED_CYCLES
+    """The past and the present. Each engine's last cycle has only just run."""
+    to_come = fleet.last_cycles()[fleet.engines] - fleet.cycles
+    fleet = replace(fleet, times=time.time() // 1 - to_come * HOURS_A_CYCLE * 3600)
+    is_past = to_come >= WATCHED_CYCLES
     return fleet.take(is_past), fleet.take(~is_past)
 
 
