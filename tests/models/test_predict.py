@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -168,6 +169,11 @@ def test_help_imports_no_numerical_library(subcommand):
     imported = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
     assert "typer" in imported
     assert not imported & {"numpy", "pandas", "onnxruntime", "torch", "pyarrow"}
+
+
+def test_the_command_gives_its_version():
+    printed = subprocess.check_output([sys.executable, "-m", "rulwatch", "--version"], text=True)
+    assert printed == f"rulwatch {version('rulwatch')}\n"
 
 
 def test_the_example_in_the_docs_runs(fleet, tmp_path):
