@@ -60,3 +60,9 @@ def test_a_missed_failure_heads_any_page_of_its_fleet_until_it_is_acknowledged(b
     assert missed(fleet="south") == []
     bench.obey("ack", kind="scorecard", revision=1)
     assert missed() == []
+
+
+def test_a_missed_failure_is_a_warning_and_no_data_problem(bench):
+    bench.obey("overhaul", "north/young", failed=True)
+    counts = overview(bench.store, Query()).counts
+    assert counts == {"all": 2, "critical": 0, "warning": 1, "blind": 0}

@@ -116,8 +116,16 @@ def test_the_views_say_what_they_cannot_see_or_show(wide_page, proxy, tmp_path):
 
         bench.restart(bundle="none")
         bench.deliver([])
+        bench.send(life()[:5], engine="south/1")
+        bench.obey("retire", "south/1", failed=True)
         page.follow("Outlook")
         assert "No bundle predicts" in page.text("#outlook")
+        page.visit(f"{proxy.url}#view=scorecard&fleet=south")
+        assert page.text("#scores").endswith(
+            "Nothing to score. Lives: 1 ended while not predicted."
+        )
+        page.visit(proxy.url)
+        assert "the daemon only records" in page.text("#engines")
 
         with bench.monitor.transaction(bench.now, 0):
             engine = bench.monitor.engines.find("replay-a", "1")

@@ -73,8 +73,8 @@ class Overview(Message):
     fleets: list[str]
     counts: dict[Group, int]
     """Engines in the chosen fleet: all, those whose worst `low_rul`, `anomaly` or `scorecard` is
-    critical, those whose worst is a warning, and those with any alert but `low_rul` or with an
-    outdated prediction."""
+    critical, those whose worst is a warning, and those with an alert of any other kind or
+    with an outdated prediction."""
     objections: list[Objection]
     """Those that stand in the chosen fleet, even after their alerts are acknowledged."""
     missed: int

@@ -20,7 +20,7 @@ export function openAlerts({ alerts, life, may_acknowledge, now }) {
 // An anomaly may have no figure to go with it but these.
 function evidence({ kind, evidence }) {
   const moved = evidence.map(({ sensor, drift }) => `${sensor} ${signed(drift)}`).join(", ");
-  return kind === "anomaly" && moved !== "" && html.div({ class: "muted" }, `Moved most, in standard deviations: ${moved}`);
+  return kind === "anomaly" && moved !== "" && html.div({ class: "muted" }, `Moved most by then, in standard deviations: ${moved}`);
 }
 
 export function alertHistory({ changes, alerts, life, shown, now }) {

@@ -12,10 +12,10 @@ import {
 const PAGE = 50;
 
 const GROUPS = {
-  all: ["Engines", "being watched"],
+  all: ["Engines", "in service"],
   critical: ["Critical", "act now"],
   warning: ["Warning", "plan maintenance, or a check"],
-  blind: ["Data problems", "silent, outdated, or in doubt"],
+  blind: ["Data problems", "silent, outdated, or faulty data"],
 };
 
 const filtersOf = ({ fleet, search, show }) => ({ fleet, search, show });
@@ -60,7 +60,7 @@ function tile(group, number, filters) {
   );
 }
 
-function engines({ engines, cap, confidence, now }) {
+function engines({ engines, bundle, cap, confidence, now }) {
   const predictions = cap && {
     "Cycles left (RUL)": "number rul",
     [`${percent(confidence)} interval`]: "number interval",
@@ -87,9 +87,10 @@ function engines({ engines, cap, confidence, now }) {
       engine.as_of && ago(engine.as_of, now),
     ];
   };
+  const task = bundle === "none" ? "records, and does not judge the readings" : "watches for anomalies";
   const legend = cap
     ? "RUL is remaining useful life, in cycles. A figure with a question mark is in doubt."
-    : "No bundle predicts remaining useful life here, so an engine without an alert may still be near failure.";
+    : `No bundle predicts remaining useful life here: the daemon only ${task}. An engine without an alert may still be near failure.`;
   return html.div({}, html.p({ class: "legend" }, legend), table(columns, engines.map(row)));
 }
 

@@ -41,14 +41,24 @@ function section(score, isInForce) {
   const tried = Object.entries(trials).map(
     ([check, { missed, allowed }]) => `${count(missed)} ${TRIALS[check]}, where ${count(+allowed.toFixed(1))} may on average`,
   );
+  const heading = html.h2({}, fleet, " ", html.small({}, `bundle ${bundle}`, !isInForce && ", no longer in force"));
+  // A row of zeros would read like a clean record.
+  if (isEmpty(score)) {
+    return html.section({ class: "cards score" }, heading, remark("plain", "Nothing to score", `Lives: ${fates.join(", ")}.`));
+  }
   return html.section(
     { class: "cards score" },
-    html.h2({}, fleet, " ", html.small({}, `bundle ${bundle}`, !isInForce && ", no longer in force")),
+    heading,
     verdict(score),
     missedRemark(lives.missed, score.missed_failures, { withLives: true }),
     tiles(score),
     html.small({}, `Lives: ${fates.join(", ")}.`, html.br(), `Trials: ${tried.join("; ")}.`),
   );
+}
+
+function isEmpty({ lives, objections, coverage: { held, failed_early, outlived, undecided } }) {
+  const ended = lives.warned + lives.missed + lives.removed + lives.removed_on_alert;
+  return !(ended || held || failed_early || outlived || undecided || Object.keys(objections).length);
 }
 
 function verdict({ objections, lives }) {
