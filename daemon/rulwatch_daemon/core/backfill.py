@@ -19,11 +19,13 @@ class Backfill:
     def __init__(self, stored: Unpredicted, resumed: Collection[int]) -> None:
         """`resumed` are the ids of the engines whose first job came before a restart."""
         self._stored, self._resumed = stored, resumed
+        # A later engine is predicted from its first cycle on, and need not be remembered.
+        self._last_id = stored.last_engine_id()
         self._seen: set[int] = set()
 
     def widen(self, engine: Engine, job: Job) -> Job | None:
         """The job to do in its place, if there are such cycles."""
-        if engine.id in self._seen or engine.id in self._resumed:
+        if engine.id > self._last_id or engine.id in self._seen or engine.id in self._resumed:
             return None
         self._seen.add(engine.id)
         shelved = self._stored.take_shelved(engine)
