@@ -1,19 +1,15 @@
 """A mail server and a web server on loopback, which keep what they are sent."""
 
 import json
-import socket
 import threading
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from aiosmtpd.controller import Controller
 
+from rulwatch_replay.mosquitto import free_port
+
 SECRET = "hunter2secret"
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class MailServer:

@@ -15,9 +15,10 @@ from rulwatch_daemon.outputs.notify.notification import Notification
 from rulwatch_daemon.service import Service
 from rulwatch_daemon.settings import Settings, load_settings
 from rulwatch_models.errors import RulwatchError
+from rulwatch_replay.mosquitto import free_port
 from tests.broker import DEADLINE, wait_until
 from tests.daemon.bench import life
-from tests.daemon.inboxes import SECRET, MailServer, WebServer, free_port
+from tests.daemon.inboxes import SECRET, MailServer, WebServer
 
 TEST = Notification("test", "info", "title", ["line"])
 

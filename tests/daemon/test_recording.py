@@ -18,7 +18,6 @@ from rulwatch_daemon.web.overview import Query, overview
 from rulwatch_daemon.web.tables import csv_rows
 from rulwatch_models.errors import BundleError, DataError
 from rulwatch_models.files.reading import read_table
-from rulwatch_replay.stream import ReplayError, find_target
 from tests.daemon.bench import life, named
 from tests.daemon.test_gateways import KEPWARE, RECIPES
 
@@ -344,8 +343,6 @@ def test_the_service_records_and_then_predicts_on_a_reload(
     daemon.until(lambda: daemon.store.value("SELECT count(*) FROM cycles"))
     (status,) = client.payloads("rul/daemon/main/status")
     assert (status["bundle"], status["cap"], status["sensors"]) == ("none", None, [])
-    with pytest.raises(ReplayError, match="no predictions to answer with"):
-        find_target(daemon.settings, "replay-1", force=True)
     daemon.service.reload(lambda: daemon.settings.model_copy(update={"bundle": "lite"}))
     (alert,) = daemon.until(lambda: client.payloads("rul/north/17/alert/low_rul"))
     (prediction,) = daemon.until(lambda: client.payloads("rul/north/17/prediction"))

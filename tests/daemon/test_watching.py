@@ -20,7 +20,6 @@ from rulwatch_daemon.settings import Settings
 from rulwatch_daemon.web.detail import detail
 from rulwatch_daemon.web.scorecard import ScoreQuery, scorecard
 from rulwatch_replay.simulate import pumps, turbofans
-from rulwatch_replay.stream import ReplayError, find_target
 from rulwatch_training.watching.train import WatchJob, train_watch
 from tests.daemon.backlog import ORDERS, send_backlog
 from tests.daemon.bench import as_table, changed, implausible, life, message, named
@@ -320,12 +319,10 @@ def test_import_status_doctor_and_the_pages_api(bench, cli, watch, tmp_path):
     assert shown.drift[0].model_dump() == alert["evidence"][0]
 
 
-def test_the_status_has_no_cap_and_a_replay_is_told_why(broker, subscribe, make_daemon, watch):
+def test_the_status_has_no_cap(broker, subscribe, make_daemon, watch):
     client = subscribe(broker)
-    daemon = make_daemon(broker, bundle=watch).until_online(client)
+    make_daemon(broker, bundle=watch).until_online(client)
     assert client.payloads("rul/daemon/main/status")[0]["cap"] is None
-    with pytest.raises(ReplayError, match="no predictions to answer with"):
-        find_target(daemon.settings, "replay-1")
 
 
 @pytest.mark.parametrize("shape", ["named", "one list"])

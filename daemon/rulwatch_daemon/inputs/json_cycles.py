@@ -74,7 +74,7 @@ class CycleReader:
             sent = decode(payload)
         except UnusableError:
             return None
-        is_ours = isinstance(sent, dict) and sent.keys() == {CYCLE, SETTINGS, SENSORS}
+        is_ours = isinstance(sent, dict) and {*sent} - {TIME, VALUES} == {CYCLE, SETTINGS, SENSORS}
         return [self.read_one(sent, Form.OURS)] if is_ours else None
 
     def read_again(self, held: Cycle) -> list[Cycle]:

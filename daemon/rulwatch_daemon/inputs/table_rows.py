@@ -17,6 +17,7 @@ def read_table_rows(reader: CycleReader, channels: ChannelSet, table: Table) -> 
     names, missing = table.channels.names, np.isnan(table.readings)
     rows = np.where(missing, None, table.readings).tolist()  # type: ignore[call-overload]
     times = [None] * len(table) if table.times is None else table.times.tolist()
+    times = [None if when != when else when for when in times]  # NaN is a missing time
     is_ours = names == channels.known.names and channels.rename(names) == {n: n for n in names}
     too_large = np.count_nonzero(abs(table.readings) > values.MAX_READING, axis=1)
     sound = is_ours & (too_large == 0)

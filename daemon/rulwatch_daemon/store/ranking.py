@@ -15,7 +15,7 @@ _WITH_ALERTS = """
             max(severity = 'critical') AS any_critical,
             -- By the alphabet, 'critical' is less than 'warning'.
             min(severity) FILTER (WHERE kind IN ('low_rul', 'anomaly', 'scorecard')) AS worst,
-            max(kind != 'low_rul') AS in_doubt,
+            max(kind NOT IN ('low_rul', 'anomaly', 'scorecard')) AS bad_data,
             max(kind NOT IN ('low_rul', 'data_quality')) AS may_be_worse
         FROM alerts WHERE state != 'cleared' GROUP BY engine
     ) ON alerted = id
@@ -25,7 +25,7 @@ _GROUPS = {
     "all": f"({WATCHED} OR alerted NOT NULL)",
     "critical": "worst = 'critical'",
     "warning": "worst = 'warning'",
-    "blind": "(outdated OR in_doubt)",
+    "blind": "(outdated OR bad_data)",
 }
 # An engine that may be far worse than its prediction says ranks as if it had reached the
 # threshold, and so above every healthy one. So does one whose `low_rul` has outlasted its

@@ -71,6 +71,9 @@ class Unpredicted:
         rows = self._store.execute(delete, (engine.id,)).fetchall()
         return [_job(*job) for life, *job in rows if life == engine.life]
 
+    def last_engine_id(self) -> int:
+        return int(self._store.value("SELECT coalesce(max(id), 0) FROM engines"))
+
     def predicted_to(self, engine: Engine, newest: int) -> int:
         """The number, or -1, above which cycles up to `newest` were stored and not predicted.
 

@@ -39,8 +39,8 @@ class Table:
     failure_cycles: Floats | None = None  # (engines,) where the source's RUL column reaches 0
     folded: bool = False  # rows were made from several of the source's, and are sorted
     sampled: Sampled | None = None
-    times: Floats | None = None  # (rows,) Unix time of each cycle, if the source gives it
-    why_no_times: str | None = None  # if the source has times that could not be used
+    times: Floats | None = None  # (rows,) Unix time of each cycle, or NaN, if the source has times
+    why_no_times: str | None = None  # if some or all of the source's times could not be used
 
     def __len__(self) -> int:
         return len(self.cycles)
