@@ -65,10 +65,21 @@ def test_the_best_epoch_on_the_validation_engines_is_kept(fitter):
     assert line.weight.item() == pytest.approx(0.3, abs=0.01)
 
 
-def test_a_model_that_is_not_finite_is_refused(fitter):
+@pytest.mark.parametrize("validated", [False, True])
+def test_a_model_that_is_not_finite_is_refused(fitter, validated):
     fitter.lesson.samples.window[:] = np.nan
     with pytest.raises(TrainingError, match="diverged"):
-        fit(fitter, "paper-gru")
+        fit(replace(fitter, validation=fitter.lesson if validated else None), "paper-gru")
+
+
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_checkpoint_that_was_cut_short_is_trained_again(fitter, kept):
+    fit(fitter, "paper-gru")
+    (checkpoint,) = fitter.workshop.checkpoints.iterdir()
+    whole = checkpoint.read_bytes()
+    checkpoint.write_bytes(whole[: int(kept * len(whole))])
+    fit(fitter, "paper-gru")
+    assert checkpoint.read_bytes() == whole
 
 
 def test_the_divergence_is_that_of_two_gaussians():

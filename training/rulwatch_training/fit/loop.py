@@ -22,6 +22,8 @@ Progress = Callable[[str, int, int], None]
 
 _USUAL_FAILURES = 60  # with more, a stage takes more steps: twice as many for four times these
 _MOST_GROWTH = 4
+# These fields of a manifest decide no weight, so recipes can share the stages that they have alike.
+_LABELS: dict[str, bool | set[str]] = {"name": True, "provenance": {"recipe"}}
 
 
 class TrainingError(RulwatchError):
@@ -100,7 +102,7 @@ class Fitter:
         manifest = self.manifest.model_dump_json(exclude=_LABELS)
         key = _digest(name, stage, steps, manifest, start, *taught)
         checkpoint = self.workshop.checkpoints / f"{key[:16]}.safetensors"
-        if not checkpoint.exists():
+        if (best := _load(checkpoint)) is None:
             module.requires_grad_(False)
             learnt = [parameter.requires_grad_() for parameter in parameters]
             best = self._optimise(name, stage, module, learnt, loss, steps, rounds)
@@ -109,7 +111,7 @@ class Fitter:
             checkpoint.parent.mkdir(parents=True, exist_ok=True)
             checkpoint.with_suffix(".part").write_bytes(safetensors.torch.save(best))
             checkpoint.with_suffix(".part").replace(checkpoint)
-        module.load_state_dict(safetensors.torch.load_file(checkpoint))
+        module.load_state_dict(best)
         self.workshop.progress(name, steps, steps)
 
     def _rounds(self, stage: Stage, rng: np.random.Generator) -> tuple[int, list[Iterable[Ints]]]:
@@ -151,7 +153,7 @@ class Fitter:
             if stage.one_cycle
             else None
         )
-        best, least, done = _state(module), math.inf, 0
+        best, least, done = None, math.inf, 0
         for batches in rounds:
             module.train()
             for rows in batches:
@@ -168,7 +170,7 @@ class Fitter:
             error = self._validate(loss)
             if error <= least:
                 best, least = _state(module), error
-        return best
+        return best or _state(module)  # if no round's error was a number, it has diverged
 
     def _validate(self, loss: Callable[[Batch], Tensor]) -> float:
         if self.validation is None:
@@ -186,7 +188,12 @@ class Fitter:
         )
 
 
-_LABELS: dict[str, bool | set[str]] = {"name": True, "provenance": {"recipe"}}
+def _load(checkpoint: Path) -> dict[str, Tensor] | None:
+    """The state that was kept, unless there is none or a power cut has left it unfinished."""
+    try:
+        return safetensors.torch.load_file(checkpoint)
+    except (FileNotFoundError, safetensors.SafetensorError):
+        return None
 
 
 def _state(module: nn.Module) -> dict[str, Tensor]:
