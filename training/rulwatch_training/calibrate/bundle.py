@@ -123,7 +123,7 @@ def _representative(samples: Samples) -> Bools:
 def _fit_age(runs: Sequence[Run], samples: Samples, cap: int) -> AgeModel:
     """A Weibull distribution, reshaped to the quantiles that these very engines show.
 
-    Two parameters cannot learn engines by heart, and the widening for few failures allows for them.
+    No engines need be left out for that: a shape and a scale cannot learn them by heart.
     """
     shape, scale = fit_weibull(runs)
     scores = _scores(samples, cap, lambda rul: log_odds_within(shape, scale, samples.age, rul))

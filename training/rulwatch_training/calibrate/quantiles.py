@@ -103,20 +103,27 @@ def _quantiles(scores: Scores, share: Floats, caution: float) -> Floats:
     values, beyond = kaplan_meier(scores.value[chosen], scores.exact[chosen], weight)
     wanted = caution * stats.t.ppf(LEVELS, failures - 1) * math.sqrt(1 + 1 / failures)
 
-    # The data cannot show a probability smaller than half an engine's share. Outside the stretch
-    # that they can show, the quantiles go on in a straight line, as a normal distribution's would.
     rises = np.diff(beyond, prepend=1) < 0
-    if not rises.any():
+    if not rises.any():  # every score is censored, so the networks are taken at their word
         return np.asarray(wanted / LOGISTIC_SCALE)
     reached = 1 - beyond[rises]
+    # The data cannot show a probability smaller than half an engine's share.
     first = min(0.5 / np.count_nonzero(totals), reached[-1] / 4)
     last = min(1 - 0.5 / failures, reached[-1])
-    ends = special.ndtri([first, last])
+    return _read_off(values[rises], reached, special.ndtri([first, last]), wanted)
+
+
+def _read_off(values: Floats, reached: Floats, ends: Floats, wanted: Floats) -> Floats:
+    """The `wanted` quantiles of a distribution that has `reached` a probability at each value.
+
+    `wanted` and the two `ends` are in normal deviations, so -1.645 asks for the 5% quantile. Beyond
+    the ends, the quantiles go on in a straight line, as a normal distribution's would.
+    """
     inside = np.clip(wanted, *ends)
 
     def at(deviations: Floats) -> Floats:
         place = np.searchsorted(reached, special.ndtr(deviations))
-        found: Floats = values[rises][place.clip(max=len(reached) - 1)]
+        found: Floats = values[place.clip(max=len(reached) - 1)]
         return found
 
     knots = np.array([ends[0], ends.mean(), ends[1]])

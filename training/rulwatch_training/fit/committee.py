@@ -25,15 +25,11 @@ from rulwatch_training.calibrate.quantiles import LOGISTIC_SCALE
 from rulwatch_training.data.samples import Samples
 from rulwatch_training.data.split import FOLDS
 from rulwatch_training.fit.loop import Batch, Fitter, Lesson, Workshop
-from rulwatch_training.recipes import Regularisation, Stage
+from rulwatch_training.recipes import Recipe, Regularisation
 
 _FAR = 1e3  # stands for infinity, whose gradient is not a number
-_NOISELESS_PARTS = (
-    "age",
-    "filled_in",
-    "skipped",
-    "disorder",
-)  # they are exact, and betray no engine
+# No noise is added to these parts of the summary, which do not tell one engine from another.
+_NOISELESS_PARTS = ("age", "filled_in", "skipped", "disorder")
 _BASELINE_NOISE = 0.2  # more for this part, which tells one engine from another most
 _FAILURES_IN_A_BATCH = 0.2  # the least share of samples whose failure lies within the cap
 _ROWS = 8192  # predicted at a time, which bounds memory
@@ -65,17 +61,18 @@ class Trained:
 def fit_committee(
     manifest: Manifest,
     workshop: Workshop,
-    stage: Stage,
-    strengths: tuple[Regularisation, ...],
+    recipe: Recipe,
     folds: Ints,
     samples: Samples,
     judged: Samples,
-    start: Weights | None = None,
+    start: Weights | None,
 ) -> Trained:
     """Fit every strength to `samples`, and keep the two that do best on `judged` when unseen.
 
     How much regularisation a fleet needs cannot be told from its size, so it is tried.
     """
+    assert recipe.committee
+    stage, strengths = recipe.committee, recipe.strengths
     fitter = Fitter(manifest, workshop, _lesson(manifest, samples, folds, len(strengths)))
     fitter.seed("committee")
     columns = summary_columns(manifest)
@@ -104,7 +101,10 @@ def fit_committee(
 
 
 def _lesson(manifest: Manifest, samples: Samples, folds: Ints, strengths: int) -> Lesson:
-    """Each target is the stretch of time in which the failure lies, and a weight."""
+    """Each target is the stretch of time in which the failure lies, and a weight.
+
+    Each member draws its own batches, and has no chance of drawing a sample of its left-out fold.
+    """
     least, exact = samples.known_rul(manifest.cap)
     low = np.where(least > 0, from_cycles(manifest, least - HALF_CYCLE), -_FAR)
     high = np.where(exact, from_cycles(manifest, least + HALF_CYCLE), _FAR)
@@ -152,7 +152,9 @@ def _unseen_outputs(network: Committee, samples: Samples, folds: Ints) -> Floats
 
 
 def _best_pair(manifest: Manifest, network: Committee, real: Samples, folds: Ints) -> Committee:
+    """The members of the two strengths whose averaged RUL errs least on unseen engines."""
     centre, noise = _unseen_outputs(network, real, folds)
+    # A mean in cycles is not the centre in cycles, so it is taken over evenly spaced quantiles.
     levels = (np.arange(16) + 0.5) / 16
     reach = LOGISTIC_SCALE * np.log(levels / (1 - levels))
     means = to_cycles(manifest, centre[..., None] + noise[..., None] * reach).mean(axis=-1)

@@ -48,7 +48,6 @@ def by_cross_validation(
     confidence: float,
 ) -> Fitted:
     """Every engine both fits and calibrates. `start` holds the weights of a bundle to adapt."""
-    assert recipe.committee
     rng = np.random.default_rng(manifest.provenance.seed)
     encoder, manifest = manifest.inputs.encoder, teaching.with_encoder(manifest, None)
     samples = sample(manifest, runs, recipe.mix, _FITTING_SAMPLES, rng)
@@ -58,8 +57,7 @@ def by_cross_validation(
     judged = sample(manifest, runs, _JUDGED_MIX, _JUDGED_SAMPLES, rng)
     folds = assign_folds(runs, manifest.provenance.seed)
     committee = fit_committee(
-        *(manifest, workshop, recipe.committee, recipe.strengths),
-        *(folds, samples, judged, start.get(COMMITTEE)),
+        manifest, workshop, recipe, folds, samples, judged, start.get(COMMITTEE)
     )
     unseen = Unseen(runs, folds, judged, committee.estimate_unseen(judged))
     manifest = calibrate(manifest, unseen, confidence)
@@ -101,7 +99,7 @@ def by_holding_out(
 
     judged = sample(manifest, split.calibration, _JUDGED_MIX, _JUDGED_SAMPLES // 4, rng)
     runs = [*split.calibration, *split.fitting, *split.validation]
-    folds = 1 * (np.arange(len(runs)) >= len(split.calibration))
+    folds = 1 * (np.arange(len(runs)) >= len(split.calibration))  # 0 calibrated, and 1 fitted
     unseen = Unseen(runs, folds, judged, _estimates(fitted, judged)[FUSED])
     return replace(fitted, manifest=_with_gains(calibrate(fitted.manifest, unseen, confidence), {}))
 
@@ -121,8 +119,8 @@ def _teach(
     fitted = _fit_plans(fitter, recipe, start, rng)
 
     # Far beyond the cap a student may stray from its teacher, and change no prediction.
-    taught = fitter.lesson.targets
-    matters = np.flatnonzero(taught[:, 0] - 2 * taught[:, 1] <= max(1, taught[:, 0].min()))
+    centre, scale = fitter.lesson.targets.T  # the cap is at 1
+    matters = np.flatnonzero(centre - 2 * scale <= max(1, centre.min()))
     some = samples[rng.choice(matters, _GAIN_SAMPLES)]
     expected = teacher.estimate(some)
     gains = {
@@ -159,7 +157,7 @@ def _estimates(fitted: Fitted, samples: Samples) -> dict[str, Estimate]:
 
 
 def _with_summary_scale(manifest: Manifest, samples: Samples) -> Manifest:
-    """Each column's scale is drawn halfway to 1, so that one that hardly moves stays small."""
+    """Columns are scaled by the root of their deviation, so one that hardly moves stays small."""
     mean, std = samples.summary.mean(axis=0, dtype=float), samples.summary.std(axis=0, dtype=float)
     scale = {"mean": mean.round(6), "std": (0.7 * np.sqrt(std + 0.01)).round(6)}
     return manifest.model_copy(update={"inputs": manifest.inputs.model_copy(update=scale)})
