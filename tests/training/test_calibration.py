@@ -14,7 +14,7 @@ def bounds(errors, engine, history=None, exact=None):
     everyone = np.ones(len(errors), bool)
     exact = everyone if exact is None else exact
     history = 0 * engine if history is None else history
-    scores = quantiles.Scores(errors, exact, 1.0 * everyone, engine, exact, history)
+    scores = quantiles.Scores(errors, exact, 1.0 * everyone, engine, history)
     return quantiles.by_history(scores)[:, np.searchsorted(quantiles.LEVELS, [0.05, 0.95])]
 
 
@@ -45,6 +45,20 @@ def test_each_kind_of_history_has_its_own_factors():
     engine, history = np.tile(np.arange(50), 2), np.repeat([0, 1], 50)
     whole, late, *_ = bounds(np.linspace(-1, 1, 50)[engine] * (1 + 4 * history), engine, history)
     np.testing.assert_allclose(late, 5 * whole, rtol=0.01)
+
+
+def test_a_history_seen_only_once_near_a_failure_takes_the_factors_of_all():
+    errors = np.r_[np.linspace(-1, 1, 100), -3, -3, -3, 0.5]
+    engine, history = np.r_[np.arange(100), 0, 1, 2, 2], np.repeat([0, 1], [100, 4])
+    _, rare, never_seen, _ = bounds(errors, engine, history, exact=errors > -3)
+    np.testing.assert_array_equal(rare, never_seen)
+    np.testing.assert_allclose(rare, [-0.9, 0.9], atol=0.03)
+
+
+def test_nine_failures_put_the_5_percent_quantile_where_students_t_does():
+    errors = stats.norm.ppf((np.arange(9000) + 0.5) / 9000)
+    found = bounds(errors, np.arange(9000) % 9)[0]
+    np.testing.assert_allclose(found, np.array([-1.860, 1.860]) * (1 + 1 / 9) ** 0.5, atol=0.005)
 
 
 def test_kaplan_meier_matches_a_hand_computed_case():

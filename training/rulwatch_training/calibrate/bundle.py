@@ -100,9 +100,7 @@ def _scores(samples: Samples, cap: int, log_odds: Callable[[Floats], Floats]) ->
     least, exact = samples.known_rul(cap)
     high = np.where(exact, log_odds(least + HALF_CYCLE), np.inf)
     value = quantiles.score_within(log_odds(least - HALF_CYCLE), high, np.random.default_rng(0))
-    return quantiles.Scores(
-        value, exact, samples.weight, samples.engine, samples.failed, samples.history
-    )
+    return quantiles.Scores(value, exact, samples.weight, samples.engine, samples.history)
 
 
 def _representative(samples: Samples) -> Bools:

@@ -42,7 +42,6 @@ class Scores:
     exact: Bools  # if not, `value` is a lower bound
     weight: Floats
     engine: Ints
-    failed: Bools  # whether that engine failed in the end
     history: Ints
 
 
@@ -69,7 +68,7 @@ def by_history_and_band(scores: Scores, in_band: Floats) -> Floats:
         for band, caution in enumerate(_CAUTION):
             factors[history, band] = _quantiles(scores, alike, caution)
             share = alike * in_band[:, band]
-            if (failures := _failures(scores, share * scores.exact)) >= FEWEST_FAILURES:
+            if (failures := _failures(scores, share)) >= FEWEST_FAILURES:
                 own = _quantiles(scores, share, caution) - factors[history, band]
                 factors[history, band] += own * failures / (failures + _TRUSTED_FAILURES)
     return factors
@@ -83,7 +82,8 @@ def _alike(scores: Scores, history: History) -> Floats:
 
 
 def _failures(scores: Scores, share: Floats) -> int:
-    return int(np.count_nonzero(np.bincount(scores.engine[scores.failed & (share > 0)])))
+    """The engines that give an exact score, and not those seen only long before they failed."""
+    return int(np.count_nonzero(np.bincount(scores.engine[scores.exact & (share > 0)])))
 
 
 def _quantiles(scores: Scores, share: Floats, caution: float) -> Floats:
