@@ -65,6 +65,21 @@ def test_the_best_epoch_on_the_validation_engines_is_kept(fitter):
     assert line.weight.item() == pytest.approx(0.3, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("failures", "cap", "steps"),
+    [(3, 125, 20), (135, 125, 30), (240, 125, 40 + 40), (240, 50, 40), (2000, 25, 80 + 40)],
+)
+def test_a_stage_takes_more_steps_with_more_failures(fitter, failures, cap, steps):
+    samples = replace(fitter.lesson.samples[np.zeros(failures, int)], engine=np.arange(failures))
+    line, totals = torch.nn.Linear(1, 1), set()
+    workshop = replace(fitter.workshop, effort=1, progress=lambda _, done, total: totals.add(total))
+    stage = Stage(rate=0.1, batch=1, steps=20, extra_steps=1)
+    manifest = fitter.manifest.model_copy(update={"cap": cap})
+    fitter = Fitter(manifest, workshop, Lesson(samples, samples.rul))
+    fitter.fit("line", stage, line, [line.weight], lambda _: line.weight.sum())
+    assert totals == {steps}
+
+
 @pytest.mark.parametrize("validated", [False, True])
 def test_a_model_that_is_not_finite_is_refused(fitter, validated):
     fitter.lesson.samples.window[:] = np.nan

@@ -15,6 +15,7 @@ class Stage:
     rate: float
     batch: int
     steps: int = 0  # for a small fleet; it grows with the square root of the number of failures
+    extra_steps: int = 0  # for each failure beyond the first 200
     epochs: int = 0
     decay: float = 0.05
     one_cycle: bool = True  # AdamW on a one-cycle schedule; otherwise plain Adam
@@ -74,7 +75,8 @@ class Recipe:
 
 _LITE = Recipe(
     plans=(),
-    committee=Stage(rate=6e-3, batch=128, steps=1500, decay=0.01),
+    # The RMSE settles without the extra steps. They teach the rare signs of a false age.
+    committee=Stage(rate=6e-3, batch=128, steps=1500, extra_steps=60, decay=0.01),
     strengths=(
         Regularisation(sparsity=0.0001, noise=0.0),
         Regularisation(sparsity=0.0005, noise=0.02),

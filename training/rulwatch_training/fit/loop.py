@@ -21,7 +21,10 @@ from rulwatch_training.recipes import Stage
 Progress = Callable[[str, int, int], None]
 
 _USUAL_FAILURES = 60  # with more, a stage takes more steps: twice as many for four times these
-_MOST_GROWTH = 4
+_MOST_FAILURES = 960  # more than these add no steps
+# Only a fleet with more failures than this takes extra steps, since a smaller one would be learnt
+# by heart. If the cap spans fewer than so many rows, each failure counts as that part of one.
+_MANY_FAILURES, _ROWS_OF_A_FAILURE = 200, 100
 # These fields of a manifest decide no weight, so recipes can share the stages that they have alike.
 _LABELS: dict[str, bool | set[str]] = {"name": True, "provenance": {"recipe"}}
 
@@ -116,15 +119,14 @@ class Fitter:
 
     def _rounds(self, stage: Stage, rng: np.random.Generator) -> tuple[int, list[Iterable[Ints]]]:
         """The number of steps, and each batch's rows in rounds: an epoch, or else all the steps."""
-        rows, effort = self.rows(stage), self.workshop.effort
+        rows = self.rows(stage)
         if stage.epochs:
             cuts = range(stage.batch, len(rows), stage.batch)
-            epochs = math.ceil(stage.epochs * effort)
+            epochs = math.ceil(stage.epochs * self.workshop.effort)
             return epochs * (len(cuts) + 1), [
                 np.split(rng.permutation(rows), cuts) for _ in range(epochs)
             ]
-        growth = np.clip(math.sqrt(self.failures / _USUAL_FAILURES), 1, _MOST_GROWTH)
-        steps = max(math.ceil(stage.steps * effort * growth), 10)
+        steps = self._steps(stage)
         chances = self.lesson.samples.weight if self.lesson.chances is None else self.lesson.chances
         totals = np.atleast_2d(chances)[:, rows].cumsum(axis=1)
 
@@ -134,6 +136,13 @@ class Fitter:
                 yield rows[np.reshape(drawn, (*chances.shape[:-1], stage.batch))]
 
         return steps, [batches()]
+
+    def _steps(self, stage: Stage) -> int:
+        failures, effort = min(self.failures, _MOST_FAILURES), self.workshop.effort
+        growth = math.sqrt(max(failures / _USUAL_FAILURES, 1))
+        worth = min(self.manifest.cap / self.manifest.pace.step / _ROWS_OF_A_FAILURE, 1)
+        extra = stage.extra_steps * max(worth * failures - _MANY_FAILURES, 0)
+        return max(math.ceil(stage.steps * effort * growth + extra * effort), 10)
 
     def _optimise(
         self,
