@@ -100,9 +100,7 @@ def _scores(samples: Samples, cap: int, log_odds: Callable[[Floats], Floats]) ->
     least, exact = samples.known_rul(cap)
     high = np.where(exact, log_odds(least + HALF_CYCLE), np.inf)
     value = quantiles.score_within(log_odds(least - HALF_CYCLE), high, np.random.default_rng(0))
-    return quantiles.Scores(
-        value, exact, samples.weight, samples.engine, samples.failed, samples.history
-    )
+    return quantiles.Scores(value, exact, samples.weight, samples.engine, samples.history)
 
 
 def _representative(samples: Samples) -> Bools:
@@ -123,7 +121,7 @@ def _representative(samples: Samples) -> Bools:
 def _fit_age(runs: Sequence[Run], samples: Samples, cap: int) -> AgeModel:
     """A Weibull distribution, reshaped to the quantiles that these very engines show.
 
-    Two parameters cannot learn engines by heart, and the widening for few failures allows for them.
+    No engines need be left out for that: a shape and a scale cannot learn them by heart.
     """
     shape, scale = fit_weibull(runs)
     scores = _scores(samples, cap, lambda rul: log_odds_within(shape, scale, samples.age, rul))
