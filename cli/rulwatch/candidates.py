@@ -72,6 +72,7 @@ class Report:
     failures: int
     censored: int
     removed_on_alert: int  # of the censored; they are learnt as failing when the rival expected
+    removed_otherwise: int  # of the censored; they are learnt as no worse than running ones
     held: int  # in the quarantine, of any fleet, and so not learnt from
     suggested_settings: Sequence[str]  # channels that seem to be settings, but were not taken so
     comparison: "Comparison | None"  # there is none unless both bundles predict RUL
@@ -92,7 +93,8 @@ def try_candidate(order: Order, scratch: Path, progress: Progress) -> Report:
     runs = distinct(runs_of(table))
     failures = sum(run.failed for run in runs)
     policy = Policy.load(settings)
-    left = _left_at_removal(policy, table, runs)
+    removed = [run for run in runs if table.statuses.get(run.name) == "removed"]
+    left = _left_at_removal(policy, removed)
     # A running bundle has settled which channels are settings, even if none is.
     find_settings = not running and order.operating_settings is None and not table.channels.settings
 
@@ -122,6 +124,7 @@ def try_candidate(order: Order, scratch: Path, progress: Progress) -> Report:
         failures=failures,
         censored=len(runs) - failures,
         removed_on_alert=len(left),
+        removed_otherwise=len(removed) - len(left),
         held=held,
         suggested_settings=suggested,
         comparison=comparison,
@@ -129,11 +132,10 @@ def try_candidate(order: Order, scratch: Path, progress: Progress) -> Report:
     )
 
 
-def _left_at_removal(policy: Policy, table: Table, runs: list[Run]) -> dict[str, float]:
+def _left_at_removal(policy: Policy, removed: list[Run]) -> dict[str, float]:
     if not isinstance(policy, RulPolicy):
         return {}
     threshold = max(rule.threshold for rule in (policy.default_rule, *policy.fleet_rules.values()))
-    removed = [run for run in runs if table.statuses.get(run.name) == "removed"]
     return left_at_removal(policy.predictor, threshold, removed)
 
 

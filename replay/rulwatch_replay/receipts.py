@@ -1,7 +1,7 @@
 """The ledger for a daemon that only records or watches, and so answers no cycle that it takes.
 
 It does answer a command, after the messages that came before. So the replay asks for a *receipt*
-now and then, with a `reprocess`, which changes nothing while the daemon's settings stay the same.
+now and then, with a `reprocess`. That touches only the quarantine of the replay's own engine.
 """
 
 from collections import deque
@@ -64,6 +64,8 @@ class ReceiptLedger(Ledger):
             row = rows.popleft()
             if row in self._waiting.get(key := (engine, int(self.table.cycles[row])), ()):
                 self._answer(key)
-        if (response.detail or "").endswith(_NONE_HELD):  # so its wild cycles have been believed
-            for held in [held for held in self._held if held[0] == engine]:
-                del self.rejections[self._held.pop(held)]
+        # Wild cycles are rejected, and later believed without a word.
+        if (response.detail or "").endswith(_NONE_HELD):
+            for key, row in list(self._held.items()):
+                if key[0] == engine and self.rejections[row].held:
+                    del self._held[key], self.rejections[row]

@@ -90,6 +90,12 @@ def find_target(
                     f"daemon {busy.name} watches real engines; replay at another, or add --force"
                 )
             if online := next((one for one in takers if one.state == "online"), None):
+                # Its receipts would reprocess what real engines have in quarantine.
+                if not (online.cap or fleet.startswith(REPLAY_PREFIX)):
+                    raise ReplayError(
+                        f"daemon {online.name} predicts no RUL, so it takes a replay only as a"
+                        f" fleet that begins {REPLAY_PREFIX}; load real ones with `rulwatch import`"
+                    )
                 return Target(settings, fleet, online, by_wildcard)
             if time.monotonic() > deadline:
                 raise ReplayError(_no_daemon(settings, fleet, list(daemons.values())))

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.watching import beginning, trained
 from rulwatch_daemon.admin.transfer import export_rows
-from rulwatch_daemon.messages import Response
+from rulwatch_daemon.messages import Rejection, Response
 from rulwatch_models.errors import RulwatchError
 from rulwatch_replay.receipts import ReceiptLedger
 from rulwatch_replay.simulate import pumps, turbofans
@@ -49,6 +49,8 @@ def test_a_recording_daemon_has_every_cycle_by_name_when_the_replay_ends(serve, 
     np.testing.assert_array_equal(stored[channels].astype(float), frame[channels])
     with pytest.raises(RulwatchError, match="no predictions to score or save"):
         replay(frame, "--output", "/dev/null")
+    with pytest.raises(RulwatchError, match="load real ones with `rulwatch import`"):
+        replay(frame, "--fleet", "north", "--force")
 
 
 def test_a_watching_daemons_alerts_and_rejections_are_all_reported(serve, tmp_path):
@@ -74,3 +76,16 @@ def test_cycles_that_never_reached_the_daemon_get_no_receipt(ok):
         assert not ledger.done
         ledger.receive(engine, "response", Response(id=id_, ok=ok).model_dump_json().encode())
     assert (ledger.done, ledger.answered) == (ok, 3 * ok)
+
+
+@pytest.mark.parametrize("held", [True, False])
+def test_an_empty_quarantine_vouches_only_for_a_wild_cycle_that_was_held(held):
+    ledger = ReceiptLedger(pumps(1, seed=0).take(np.arange(1)), by_name=True)
+    ledger.send()
+    engine, command = ledger.ask()
+    wild = Rejection(reason="wild_cycle", detail="far off", cycle=1, held=held)
+    done = Response(id=json.loads(command)["id"], ok=True, detail="and 0 are still held")
+    for leaf, message in (("rejected", wild), ("response", done)):
+        ledger.receive(engine, leaf, message.model_dump_json().encode())
+    assert ledger.done
+    assert bool(ledger.rejections) != held

@@ -4,6 +4,8 @@ import json
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 import pytest
 import structlog
 from typer.testing import CliRunner
@@ -16,7 +18,7 @@ from rulwatch_models.inference.predictor import Predictor
 from rulwatch_replay.simulate import turbofans
 from rulwatch_training.data.runs import runs_of, table_of
 from rulwatch_training.evaluation import comparison_summary
-from rulwatch_training.evaluation.comparison import compare
+from rulwatch_training.evaluation.comparison import _extreme_guesses, compare
 from rulwatch_training.evaluation.removals import failing_later, left_at_removal
 from tests.daemon.bench import Bench, life
 
@@ -79,11 +81,26 @@ def test_a_life_removed_on_an_alert_is_learnt_as_failing_when_it_was_expected_to
     assert taught == [(True, cycles) for cycles in left.values()] + [(False, 0)] * 4
 
 
+def test_cycles_too_worn_to_be_predicted_use_up_what_a_removed_life_had_left(runs):
+    (earlier,), (run,) = removed(runs[:1], 20), removed(runs[:1], 12)
+    run = replace(run, readings=np.where((run.ages > earlier.end)[:, None], np.nan, run.readings))
+    before, after = (left_at_removal(Predictor(LITE), 30, [one]) for one in (earlier, run))
+    assert after[run.name] == before[run.name] - 8
+
+
+def test_each_removed_life_is_guessed_at_on_its_own():
+    old = pd.DataFrame({"run": [0, 1], "truth": 0.0, "rul": 40.0, "lower": 30.0, "upper": 50.0})
+    new = old.assign(lower=[0.0, 70.0], upper=[10.0, 80.0])
+    worst, best = _extreme_guesses(old, new, 80, 0.9)
+    assert worst[0] >= 50 and worst[1] <= 30
+    assert best[0] == 0 and best[1] >= 70
+
+
 def test_a_verdict_must_hold_whatever_the_removed_lives_had_left(runs):
     def verdict(worn):
         left = left_at_removal(running, 30, worn)
         result = compare(running, 30, [*runs, *worn], lambda _: LITE, left)
-        assert result.removed_on_alert == result.candidate.alerted_removals == len(worn)
+        assert result.candidate.alerted_removals == len(worn)
         return comparison_summary.describe_verdict(result)
 
     running = Predictor(vague())
@@ -112,6 +129,8 @@ def test_the_command_writes_a_candidate_and_leaves_the_store_alone(tmp_path, req
             bench.send(life(number), engine=f"north/{number}")
             bench.obey("retire", f"north/{number}", failed=number < 3)
         bench.send(life(4)[:-45])
+        bench.send(life(5)[:40], engine="north/young")
+        bench.obey("retire", "north/young")
         before = list(bench.store.connection.iterdump())
         with pytest.raises(RulwatchError, match="last run with the bundle lite@"):
             candidate()
@@ -120,7 +139,8 @@ def test_the_command_writes_a_candidate_and_leaves_the_store_alone(tmp_path, req
         assert list(bench.store.connection.iterdump()) == before
     written = load_bundle(tmp_path / "next")
     assert (report["running"], report["candidate"]) == (LITE.label, written.label)
-    assert (report["failures"], report["censored"], report["removed_on_alert"]) == (3, 2, 1)
+    assert (report["failures"], report["censored"], report["removed_on_alert"]) == (3, 3, 1)
+    assert report["removed_otherwise"] == 1
     assert report["comparison"]["verdict"] == "too_few"
     assert written.manifest.provenance.failures == 4
     assert "with 1 removed under low_rul" in next(iter(written.manifest.provenance.data))

@@ -56,6 +56,15 @@ def test_an_lstm_that_forgets_nothing_reads_the_whole_buffer(weights, probes):
     assert choose_fast_passes(BUNDLE.manifest, UNCHOSEN, weights, probes, 0.01).lstm_rows is None
 
 
+def test_probes_at_the_cap_do_not_vouch_for_skipping_rows(weights):
+    runs = runs_of(simulate.turbofans(20, 0))
+    young = [run.keeping(run.rul > 170) for run in runs if run.end > 200]
+    probes = sample(BUNDLE.manifest, young, Mix(), 40, np.random.default_rng(0))
+    probes = probes[centres(UNCHOSEN, weights, probes) > 125]
+    assert len(probes) >= 16
+    assert choose_fast_passes(BUNDLE.manifest, UNCHOSEN, weights, probes, 0.01).lstm_rows is None
+
+
 def test_plain_passes_read_the_whole_buffer(weights, probes):
     model = BUNDLE.manifest.models[ENSEMBLE]
     short, whole = (model.model_copy(update={"lstm_rows": rows}) for rows in (1, None))

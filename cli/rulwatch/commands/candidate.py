@@ -119,6 +119,13 @@ def _print_comparison(report: "Report") -> None:
     if report.removed_on_alert:
         typer.echo(
             f"Lives removed under low_rul: {report.removed_on_alert:,}. Nobody knows what they had"
-            " left. A candidate's training, and the scores of RUL, take them to have failed when"
-            " the running bundle expected."
+            " left, so they count as having failed when the running bundle expected. If that bundle"
+            " is too optimistic, so is the candidate, and its own scores will not show it. Real"
+            f" failures: {report.failures:,}."
+        )
+    if report.removed_otherwise:
+        typer.echo(
+            f"Lives removed with no low_rul: {report.removed_otherwise:,}. They count as no worse"
+            " than running ones. If they were removed for looking worn, or on an anomaly, the"
+            " candidate is too optimistic."
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.samples import Sampling
@@ -20,6 +20,10 @@ class Dialect:
     missing: Sequence[str] = ()  # their own words and numbers for a missing reading
     date_order: DateOrder | None = None
     sampling: Sampling | None = None  # if rows are samples, and not cycles
+
+    def __post_init__(self) -> None:
+        if self.date_order not in (None, *get_args(DateOrder)):
+            raise DataError(f"the date order is dmy, mdy or ymd, not {self.date_order!r}")
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,6 @@ class Comparison:
     candidate: Side | None = None
     gain: Figure | None = None  # in interval score, from the running bundle to the candidate
     problem: str | None = None  # why one of the two could not be scored
-    removed_on_alert: int = 0  # of the censored
 
 
 def compare(
@@ -91,22 +90,36 @@ def compare(
     removed = ~np.isnan(assumed)
     if not (scored := _score(old, new, assumed, cap)):
         return Comparison("unclear", *counts, problem="no cycle could be judged by both bundles")
-    guesses = np.linspace(0, cap, _GUESSES) if removed.any() else ()
-    others = [_score(old, new, np.where(removed, guess, np.nan), cap) for guess in guesses]
+    extremes = _extreme_guesses(old, new, cap, running.confidence) if removed.any() else ()
+    others = [_score(old, new, np.where(removed, guess, np.nan), cap) for guess in extremes]
     gains = [one.gain(running.confidence) for one in (scored, *others) if one]
     sides = [
         _side(predictor, frame, threshold, scored.sample, columns, removed)
         for predictor, frame, columns in ((running, old, scored.old), (rival, new, scored.new))
     ]
-    removals = int(old.loc[removed, "last"].sum())
-    return Comparison(
-        _verdict(gains, failures), *counts, sides[0], sides[1], gains[0], removed_on_alert=removals
-    )
+    return Comparison(_verdict(gains, failures), *counts, sides[0], sides[1], gains[0])
+
+
+def _extreme_guesses(
+    old: pd.DataFrame, new: pd.DataFrame, cap: int, confidence: float
+) -> tuple[Floats, Floats]:
+    """What each cycle's life would have had left, at worst and at best for the candidate."""
+    guesses, gains = np.linspace(0, cap, _GUESSES), []
+    for guess in guesses:
+        truth = old["truth"].to_numpy() + guess
+        before, after = (_interval_scores(_columns(f, truth, cap), confidence) for f in (old, new))
+        gains.append(np.bincount(old["run"], np.nan_to_num(before - after))[old["run"]])
+    return guesses[np.argmin(gains, axis=0)], guesses[np.argmax(gains, axis=0)]
+
+
+def _columns(frame: pd.DataFrame, truth: Floats, cap: int) -> Floats:
+    """(4, cycles): RUL, lower, upper and truth."""
+    return np.minimum(np.column_stack([frame[[*BOUNDS]], truth]), cap).T
 
 
 @dataclass(frozen=True)
 class _Scored:
-    """The cycles that both predicted. Each array is (4, cycles): RUL, lower, upper and truth."""
+    """The cycles that both predicted. The arrays are their `_columns`."""
 
     sample: Resampler
     old: Floats
@@ -125,10 +138,7 @@ def _score(old: pd.DataFrame, new: pd.DataFrame, left: Floats, cap: int) -> _Sco
     shared = (weights > 0) & old["rul"].notna().to_numpy() & new["rul"].notna().to_numpy()
     if not shared.any():
         return None
-    columns = [
-        np.minimum(np.column_stack([frame[[*BOUNDS]], truth])[shared], cap).T
-        for frame in (old, new)
-    ]
+    columns = [_columns(frame, truth, cap)[:, shared] for frame in (old, new)]
     return _Scored(Resampler(old["run"].to_numpy()[shared], weights[shared]), *columns)
 
 

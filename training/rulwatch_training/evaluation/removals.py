@@ -32,10 +32,13 @@ def left_at_removal(
     table = table_of(removed, running.bundle.manifest.channels)
     frame = predict_table(running, table, questions=questions).dropna(subset="rul")
     rule, quantiles = LowRulRule(threshold, critical=0), questions.columns[1:]
+    ends = {run.name: run.end for run in removed}
     left: dict[str, float] = {}
     for name, rows in frame.groupby("engine", sort=False):
         if reduce(rule.step, rows["lower"].tolist(), LowRul()).severity:
-            left[str(name)] = round(rows[quantiles[len(left) % len(quantiles)]].iloc[-1])
+            last = rows.iloc[-1]  # the life's last cycles may have been too worn to be predicted
+            failure = last["cycle"] + last[quantiles[len(left) % len(quantiles)]]
+            left[str(name)] = max(round(failure - ends[str(name)]), 0)
     return left
 
 

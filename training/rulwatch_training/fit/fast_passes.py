@@ -6,7 +6,7 @@ one that best matches plain passes is kept, and one gain makes up for the spread
 The stacked LSTM, which is the costliest part, also skips the old rows that it would have forgotten.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,7 @@ PROBES = 96
 _COUNTS = (10, 20, 40, 80)  # even, for opposite pairs, and multiples of five, for a dropout of 0.2
 _CLOSE_ENOUGH = 0.0012  # of the cap, RMS: 0.15 cycles in 125
 _FORGOTTEN = _CLOSE_ENOUGH / 2  # how far skipping old rows may move the bounds
+_TELLING, _FEWEST_TELLING = 0.9, 16  # skipping needs so many probes below this share of the cap
 _WORTH_DOUBLING = 0.88  # twice the passes must leave no more than this share of the error
 _PLAIN_PASSES, _CHEAP_PLAIN_PASSES = 400, 2000  # cheap where only the small layers are random
 _SEEDS = 16
@@ -85,7 +86,12 @@ def choose_fast_passes(
 
 
 def _with_fewest_rows(trial: _Trial, model: ModelSpec) -> ModelSpec:
+    """Probes at the cap agree however few rows are read, so only the others count."""
     whole = trial.estimate(model)
+    telling = to_cycles(trial.manifest, whole.centre) < _TELLING * trial.manifest.cap
+    if telling.sum() < _FEWEST_TELLING:
+        return model
+    trial, whole = replace(trial, probes=trial.probes[telling]), whole[telling]
     for rows in range(2, trial.manifest.window, 2):
         shortened = model.model_copy(update={"lstm_rows": rows})
         if trial.error(trial.estimate(shortened), whole) <= _FORGOTTEN:
