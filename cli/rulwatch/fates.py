@@ -40,14 +40,16 @@ def with_fates(
     )
 
 
-def check_unmarked(tables: Sequence[Table], otherwise: str) -> None:
+def check_unmarked(sources: Sequence[tuple[str, Table]], otherwise: str) -> None:
     """Refuse to take a running fleet for failures. `otherwise` is the command's own way out."""
-    if not unmarked_look_failed(tables):
-        raise DataError(
-            "the engines without a status do not look as if they failed: their last readings are"
-            " like many earlier ones, so their RUL would be made up. Give each a status of failed"
-            f" or running; or add {otherwise}--all-failed if all failed"
-        )
+    if unmarked_look_failed([table for _, table in sources]):
+        return
+    file = next((f"{file}: " for file, table in sources if not unmarked_look_failed([table])), "")
+    raise DataError(
+        f"{file}the engines without a status do not look as if they failed: their last readings are"
+        " like many earlier ones, so their RUL would be made up. Give each a status of failed or"
+        f" running; or add {otherwise}--all-failed if all failed"
+    )
 
 
 def _explain_fates(file: str, table: Table) -> str:

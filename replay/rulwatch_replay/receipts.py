@@ -66,6 +66,6 @@ class ReceiptLedger(Ledger):
                 self._answer(key)
         # Wild cycles are rejected, and later believed without a word.
         if (response.detail or "").endswith(_NONE_HELD):
-            for key, row in list(self._held.items()):
-                if key[0] == engine and self.rejections[row].held:
-                    del self._held[key], self.rejections[row]
+            for wild, row in list(self._held.items()):
+                if wild[0] == engine and self.rejections[row].held:
+                    del self._held[wild], self.rejections[row]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from rulwatch import load
+from rulwatch import DataError, load
 from rulwatch.main import app
 from rulwatch_models.files.reading import read_files, read_table, table_from_frame
 from rulwatch_models.files.request import Dialect, Request
@@ -106,6 +106,8 @@ def test_python_can_be_told_the_order_of_a_date(daily, model):
     with pytest.warns(UserWarning, match="may start with the day or the month"):
         model.predict(unclear)
     pd.testing.assert_frame_equal(model.predict(unclear, date_order="dmy"), model.predict(rows))
+    with pytest.raises(DataError, match="dmy, mdy or ymd, not 'DMY'"):
+        model.predict(unclear, date_order="DMY")
 
 
 def test_dates_that_read_two_ways_name_the_option(daily, save):

@@ -84,7 +84,7 @@ def test_engines_that_ran_to_failure_need_no_truth(command):
 @pytest.mark.parametrize("name", ["evaluate", "backtest"])
 def test_running_engines_without_a_status_are_not_scored_as_failures(command, name):
     frame = simulate.stop_early(simulate.turbofans(30, seed=0), seed=0)[0].to_frame()
-    with pytest.raises(DataError, match="do not look as if they failed"):
+    with pytest.raises(DataError, match=r"\.csv: the engines without a status do not look"):
         command(name, frame)
     young = simulate.turbofans(3, seed=0).to_frame().query("cycle <= 130")
     assert command(name, young)["censored"] == 3

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from rulwatch_training.evaluation.backtest import Backtest
     from rulwatch_training.evaluation.evaluate import Evaluation
     from rulwatch_training.evaluation.findings import Findings, Origin
+    from rulwatch_training.evaluation.plots import Plot
     from rulwatch_training.watching.trial import Trial
 
 
@@ -107,14 +108,12 @@ def evaluate(
     _show(result, read.origin, findings, as_json)
     if report:
         from rulwatch_training.evaluation import plots
-        from rulwatch_training.evaluation.report import write_report
 
         figures = {
             "Calibration": plots.plot_coverage(result),
             "Failures, from best to worst": plots.plot_failures(frame, manifest.cap, threshold),
         }
-        write_report(report / "evaluation.html", findings, figures)
-        typer.echo(f"Wrote {report / 'evaluation.html'}", err=True)
+        _write(report / "evaluation.html", findings, figures)
 
 
 @reads_files
@@ -170,15 +169,13 @@ def backtest(
     _show(result, read.origin, findings, as_json)
     if report:
         from rulwatch_training.evaluation import plots
-        from rulwatch_training.evaluation.report import write_report
 
         figures = {
             "The spread of notice": plots.plot_notice(result),
             "Failures, from best to worst": plots.plot_failures(frame, manifest.cap, threshold),
             "False alarms": plots.plot_false_alarms(frame, manifest.cap, threshold),
         }
-        write_report(report / "backtest.html", findings, figures)
-        typer.echo(f"Wrote {report / 'backtest.html'}", err=True)
+        _write(report / "backtest.html", findings, figures)
 
 
 @dataclass(frozen=True)
@@ -224,7 +221,7 @@ def _read(
             marked, how = with_fates(file, deciding, all_failed=all_failed)
             runs += runs_of(marked)
             fates.append(how)
-            untold.append(marked)
+            untold.append((file, marked))
         sources += [names[place] if names.count(names[place]) == 1 else file] * len(table.names)
     if not all_failed:
         check_unmarked(untold, "a RUL column if they were stopped early, or ")
@@ -248,10 +245,14 @@ def _try_watching(
     findings = summarise_trial(result, read.origin)
     _show(result, read.origin, findings, as_json)
     if report:
-        from rulwatch_training.evaluation.report import write_report
+        _write(report, findings, {})
 
-        write_report(report, findings, {})
-        typer.echo(f"Wrote {report}", err=True)
+
+def _write(report: Path, findings: "Findings", figures: dict[str, list["Plot"]]) -> None:
+    from rulwatch_training.evaluation.report import write_report
+
+    write_report(report, findings, figures)
+    typer.echo(f"Wrote {report}", err=True)
 
 
 def _show(

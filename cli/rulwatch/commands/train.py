@@ -111,7 +111,7 @@ def train(
         raise RulwatchError(f"--tolerance is for a bundle that only watches: add --recipe {RECIPE}")
     else:
         if not all_failed:
-            check_unmarked([table for _, table in sources], "--recipe watch if none failed, or ")
+            check_unmarked(sources, "--recipe watch if none failed, or ")
         require("train", "torch", "onnx", "onnxscript")
         from rulwatch_training.data.describe import Shape
         from rulwatch_training.train import Job

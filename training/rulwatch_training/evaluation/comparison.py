@@ -114,7 +114,8 @@ def _extreme_guesses(
 
 def _columns(frame: pd.DataFrame, truth: Floats, cap: int) -> Floats:
     """(4, cycles): RUL, lower, upper and truth."""
-    return np.minimum(np.column_stack([frame[[*BOUNDS]], truth]), cap).T
+    columns: Floats = np.minimum(np.column_stack([frame[[*BOUNDS]], truth]), cap).T
+    return columns
 
 
 @dataclass(frozen=True)
