@@ -7,7 +7,8 @@ import time
 import pytest
 
 from rulwatch_daemon import health
-from rulwatch_daemon.admin.upkeep import backup_in_rotation
+from rulwatch_daemon.admin.recovery import restore
+from rulwatch_daemon.admin.upkeep import backup, backup_in_rotation
 from rulwatch_daemon.mqtt import session
 from rulwatch_daemon.mqtt.remote import temporary_link
 from rulwatch_daemon.store import missed
@@ -82,6 +83,30 @@ def test_a_queue_that_holds_all_raises_no_alarm_across_restarts(make_broker, mak
         daemon.close()
         send(daemon.settings, count + 50)
         broker.restart()
+
+
+def take_without_alarm(daemon, count):
+    daemon.until(lambda: not health.problems() or missed.current(daemon.store))
+    send(daemon.settings, count)
+    daemon.until(lambda: engines(daemon) == count)
+    assert not missed.current(daemon.store)
+    daemon.close()
+
+
+def test_going_back_to_an_earlier_broker_raises_no_alarm(make_broker, make_daemon):
+    first, second = make_broker(), make_broker()
+    for count, broker in [(10, first), (30, second), (40, first)]:
+        take_without_alarm(make_daemon(broker, bundle="none"), count)
+
+
+def test_a_restore_leaves_no_filter_behind_that_would_use_up_ids(broker, make_daemon, tmp_path):
+    """Under MQTT 3.1.1, Mosquitto takes an id for each filter that matches, and sends one copy."""
+    settings, state = {"bundle": "none", "mqtt_version": "3.1.1"}, tmp_path / "main"
+    take_without_alarm(make_daemon(broker, **settings), 5)
+    backup(state, tmp_path / "backup.db")
+    take_without_alarm(make_daemon(broker, **settings, fleets=["north"]), 10)
+    restore(tmp_path / "backup.db", state, replace=True)
+    take_without_alarm(make_daemon(broker, **settings), 15)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -194,17 +194,19 @@ def swapped(metrics):
     return [one | {"alias": other.get(one["alias"], one["alias"])} for one in metrics]
 
 
-@pytest.mark.parametrize("allowed", [False, True])
-def test_after_a_gap_in_the_sequence_no_alias_is_used_until_a_birth(make_bench, allowed):
-    bench = make_bench(**RECIPE, sparkplug_rebirth=allowed)
+def born(bench):
     bench.deliver([packet("NBIRTH", seq=255), packet("DBIRTH", 0, metrics(0, birth=True), seq=0)])
+    return bench
+
+
+def test_after_a_gap_in_the_sequence_no_alias_is_used_until_the_birth_that_is_asked_for(make_bench):
+    bench = born(make_bench(**ADVISED))
     assert not bench.receiver.take_requests()
     assert not missed.current(bench.store)
     bench.deliver([packet("DDATA", day, swapped(metrics(day)), seq=1 + day) for day in (1, 2)])
     assert bench.reasons() == ["no_birth"] * 2
     assert "node north/edge sent data that never came" in missed.current(bench.store).cause
-    requests = [topic for topic, _ in bench.receiver.take_requests()]
-    assert requests == ["spBv1.0/north/NCMD/edge"] * allowed
+    assert [topic for topic, _ in bench.receiver.take_requests()] == ["spBv1.0/north/NCMD/edge"]
 
     birth = packet("DBIRTH", 1, swapped(metrics(1, birth=True)), seq=1)
     bench.deliver([packet("NBIRTH", seq=0), birth, packet("DDATA", 2, swapped(metrics(2)), seq=2)])
@@ -212,12 +214,44 @@ def test_after_a_gap_in_the_sequence_no_alias_is_used_until_a_birth(make_bench, 
     assert_same(bench.store, life()[:3])
 
 
-def test_after_a_gap_no_value_is_taken_for_unchanged(make_bench):
-    bench = make_bench(**RECIPE, bundle="none")
-    flow, temp = ({"name": name, "double_value": 1} for name in ("flow", "temp"))
-    bench.deliver([packet("DBIRTH", 0, [flow, temp], seq=1), packet("DDATA", 1, [flow], seq=3)])
+def test_if_that_birth_never_comes_there_is_an_alert_and_nothing_is_lost(make_bench):
+    bench = born(make_bench(**ADVISED))
+    for day in range(1, 13):
+        bench.wait(1000)  # a held sample counts once there has been no good one for 15 minutes
+        bench.deliver([packet("DDATA", day, metrics(day), seq=1 + day)])
+    assert bench.retained("alert/data_quality")["reason"] == "no_birth"
+    bench.restart(sparkplug_rebirth=False)
+    bench.follow("reprocess")
+    bench.deliver([packet("DDATA", 13, metrics(13), seq=14)])
     bench.wait(61)
-    assert bench.recorded() == [{"flow": 1, "temp": 1}, {"flow": 1}]
+    assert_same(bench.store, life()[:14])
+    assert bench.retained("alert/data_quality")["state"] == "cleared"
+
+
+@pytest.mark.parametrize(
+    ("numbers", "is_gap"),
+    [([1, 2], False), ([0, 0], False), ([None, None], False), ([257, 258], False), ([9, 10], True)],
+)
+def test_where_no_birth_can_be_asked_for_a_gap_is_told_and_watching_goes_on(
+    make_bench, numbers, is_gap
+):
+    bench = born(make_bench(**RECIPE))
+    bench.deliver([packet("DDATA", day, metrics(day), seq=n) for day, n in enumerate(numbers, 1)])
+    bench.wait(61)
+    assert_same(bench.store, life()[:3])
+    assert bool(missed.current(bench.store)) == is_gap
+    assert not bench.receiver.take_requests()
+
+
+@pytest.mark.parametrize("settings", [RECIPE, ADVISED])
+def test_a_gap_costs_metrics_by_name_neither_their_values_nor_their_types(make_bench, settings):
+    bench = make_bench(**settings, bundle="none")
+    flow = {"name": "flow", "alias": 1, "double_value": 1}
+    temp = {"name": "temp", "alias": 2, "int_value": 2**32 - 40}
+    birth = packet("DBIRTH", 0, [flow, temp | {"datatype": 3}], seq=1)  # 3 is Int32
+    bench.deliver([birth, packet("DDATA", 1, [temp], seq=3)])
+    bench.wait(61)
+    assert bench.recorded() == [{"flow": 1, "temp": -40}] * 2
 
 
 @pytest.mark.parametrize("is_queued", [False, True])
@@ -244,11 +278,10 @@ def test_a_birth_while_the_daemon_is_away_is_either_kept_or_known_to_be_possible
     if is_queued:
         daemon.until(lambda: len(stored(daemon.store)) == 2)
         assert_same(daemon.store, life()[:2])
-        assert not health.problems()
     else:
         daemon.until(lambda: client.payloads("rul/north/17/rejected", reason="no_birth"))
         daemon.until(lambda: client.on("spBv1.0/north/NCMD/edge"))
-        assert "keeps no Sparkplug data" in health.problems()[0]
+    assert not health.problems()  # a restart alone shows no loss
 
 
 def test_two_folders_with_one_name_are_refused_until_one_is_ignored(make_bench):

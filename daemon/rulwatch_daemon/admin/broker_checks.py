@@ -15,12 +15,16 @@ from rulwatch_daemon.messages import Rejection, Response
 from rulwatch_daemon.mqtt.link import ANSWER_TIMEOUT, Delivery, Link
 from rulwatch_daemon.mqtt.mark import fetch_and_try_mark, mark_topic
 from rulwatch_daemon.mqtt.remote import temporary_id, temporary_link
-from rulwatch_daemon.mqtt.session import NO_QOS_0, expiry_warning, is_too_short
+from rulwatch_daemon.mqtt.session import expiry_warning, is_too_short
 from rulwatch_daemon.mqtt.topics import ESCAPABLE
 from rulwatch_daemon.mqtt.traits import keeps_qos_0
 from rulwatch_daemon.names import REPLAY_PREFIX
 from rulwatch_daemon.settings import Settings
 
+NO_QOS_0 = (
+    "the broker keeps no Sparkplug data while the daemon is away; have it queue QoS 0, on "
+    "Mosquitto with `queue_qos0_messages true`"
+)
 ENGINE = "rulwatch-doctor"  # the name under which the daemon's topics are tried
 BRIEFLY = 2.0  # seconds to wait for a message whose absence only brings a warning
 TRIES, PAUSE = 10, 0.2  # for a publish whose refusal may pass, with the seconds between

@@ -150,6 +150,9 @@ def _carry_over(state: Path, store: Store, restored: Restored) -> Mark | None:
         kept.hand_over_refusals(store, Table(old, "commands").sound_rows())
         mark = Mark.of(old)
         losses.settle(store, *losses.settled_stores(old))
+        # The broker's session has these, and the daemon must end any that it no longer wants.
+        if filters := old.recall("filters"):
+            store.remember("filters", sorted({*filters, *(store.recall("filters") or ())}))
         # The backup knows nothing of these, so they would stay raised on the broker for ever.
         for alert in losses.damaged_alerts(old):
             change = {"state": "cleared", "revision": alert.revision + 1, "by": None, "note": None}

@@ -2,7 +2,9 @@
 
 A birth names each metric and gives its value. Data messages then have only the metrics that
 changed, often by alias. So each gives a sample of all the values in force, which the store keeps.
-A missed message may have been a birth or a change, so it ends all that is known of its node.
+
+A missed message may have been a birth that gave the aliases other meanings. If we may ask for a new
+birth, data by alias is held until it comes. Otherwise none might ever come, so the last one stands.
 """
 
 import json
@@ -22,8 +24,12 @@ from rulwatch_models.cycles.columns import CYCLE, IGNORE
 REBIRTH_PAUSE = 30  # seconds between two requests to one node
 MAX_METRICS = 10_000  # that are remembered for a node or device. Those that are named always are.
 GAP = (
-    "Sparkplug node {node} sent data that never came, so its aliases and values are not used until "
-    "its next birth, which sparkplug_rebirth asks for"
+    "Sparkplug node {node} sent data that never came, so its values and aliases may be outdated "
+    "until its next birth; set sparkplug_rebirth, and have the broker queue QoS 0"
+)
+DOUBTED = (
+    "a birth may have been missed, so a new one is asked for; if the aliases are as they were, "
+    "reprocess needs no map, and if no birth comes, check the ACL or turn sparkplug_rebirth off"
 )
 
 
@@ -36,6 +42,8 @@ class _Source:
     datatypes: dict[str, int] = field(default_factory=dict)  # by name; data messages have none
     values: dict[str, Any] = field(default_factory=dict)  # by name
     seq: int | None = None  # a node counts its own and its devices' messages, from 0 to 255
+    doubted: bool = False  # whether a later birth may have been missed
+    guessed: bool = False  # whether `values` has taken anything by an alias since then
 
 
 class SparkplugReader:
@@ -65,8 +73,11 @@ class SparkplugReader:
         if kind.endswith("BIRTH"):
             source.born = True
         records = list(self._records(source, parsed, is_birth=kind.endswith("BIRTH")))
-        if not source.born or any(name.startswith("alias ") for name in source.values):
+        if not source.born or source.doubted or any(n.startswith("alias ") for n in source.values):
             self._ask_rebirth(node)
+        if wanted and source.guessed and self._ask_rebirths:
+            doubt = UnusableError("no_birth", DOUBTED)
+            return [Cycle(record, problem=doubt, form=Form.SELECTED) for record in records]
         cycles = self._reader.read_records(records, Form.SELECTED) if wanted else []
         for cycle in cycles:
             if not source.born and cycle.problem and cycle.problem.reason == "unmapped":
@@ -89,12 +100,14 @@ class SparkplugReader:
                 self._forget(node, None)
             return
         last, seq = self._source(node, "").seq, parsed.seq if parsed.HasField("seq") else None
-        if kind != "NBIRTH" and last is not None and seq not in (None, (last + 1) % 256):
+        # The same number again is no gap: it is a repeat, or a gateway that always sends 0.
+        if kind != "NBIRTH" and last is not None and seq is not None and (seq - last) % 256 > 1:
             cause = GAP.format(node=node[:200])
             missed.record(self._store, cause, time.time(), missed.SAMPLES_SHOWN_FOR)
-            self._forget(node, None)
+            self.save()
+            sparkplug.doubt(self._store, node)
             self._ask_rebirth(node)
-        elif not kind.endswith("DATA"):
+        if not kind.endswith("DATA"):
             self._forget(node, device or None)
         self._source(node, "").seq = seq
 
@@ -129,6 +142,8 @@ class SparkplugReader:
             alias = str(metric.alias)
             if metric.name and metric.HasField("alias"):
                 source.names[alias] = str(metric.name)
+            elif source.doubted and not metric.name and alias in source.names:
+                source.guessed = True
             whole = str(metric.name) or source.names.get(alias, f"alias {alias}")
             for name, member in members(metric, whole):
                 if is_birth:

@@ -30,12 +30,8 @@ SESSION_LOST = (
     "have the gateways send those again, and make the broker keep sessions"
 )
 DROPPED = (
-    "the broker dropped messages for the daemon, as its queue was full or it crashed; have the "
-    "gateways send their recent cycles again, and raise Mosquitto's max_queued_messages"
-)
-NO_QOS_0 = (
-    "the broker keeps no Sparkplug data while the daemon is away; have it queue QoS 0, on "
-    "Mosquitto with `queue_qos0_messages true`"
+    "the broker dropped messages for the daemon, as its queue was full, they expired or it "
+    "crashed; have the gateways send their recent cycles again, and check max_queued_messages"
 )
 
 log = structlog.get_logger()
@@ -72,18 +68,17 @@ class SessionWatch:
         """Put on record what the daemon may have missed while it was away."""
         link, was_here = self._link, store.recall("session") == self._identity
         is_lost = was_here and not link.session_present
-        lacks_data = was_here and settings.topics.is_sparkplug and not traits.keeps_qos_0(settings)
+        asks_rebirths = was_here and settings.topics.is_sparkplug and settings.sparkplug_rebirth
+        may_lack_births = asks_rebirths and (is_lost or not traits.keeps_qos_0(settings))
         self.is_mosquitto = traits.is_mosquitto(settings)
         with store.transaction():
             missed.count_ids(store, on=self.is_mosquitto)
-            if not link.session_present:
+            if not (was_here and link.session_present):  # each session has its own count
                 missed.recount_ids(store)
             if is_lost:
                 missed.record(store, SESSION_LOST, time.time())
-            elif lacks_data:
-                missed.record(store, NO_QOS_0, time.time(), missed.SAMPLES_SHOWN_FOR)
-            if settings.sparkplug_rebirth and (is_lost or lacks_data):
-                sparkplug.forget_all(store)  # after a missed birth, `seq` may fit by chance
+            if may_lack_births:  # after one, `seq` may fit by chance
+                sparkplug.doubt(store)
         metrics.SESSIONS_LOST.inc(is_lost)
         report_missed(store, settings.state)
 

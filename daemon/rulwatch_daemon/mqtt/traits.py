@@ -25,6 +25,7 @@ def is_mosquitto(settings: Settings) -> bool:
 def keeps_qos_0(settings: Settings) -> bool:
     """Whether a message at QoS 0, as Sparkplug sends them, waits for a client that is away."""
     probe, client_id, token = settings.topics.of_daemon("probe"), temporary_id(), uuid4().hex
+    end = f"end of {token}"  # `doctor` may be using the topic too
     try:
         try:
             with closing(Link(settings, client_id, lasting=True)) as link:
@@ -32,10 +33,10 @@ def keeps_qos_0(settings: Settings) -> bool:
                 link.wait(lambda: link.ready)
             with temporary_link(settings) as publisher:
                 publisher.publish_once(probe, token.encode())
-                publisher.publish(probe, "end")  # its receipt shows that the broker has both
+                publisher.publish(probe, end)  # its receipt shows that the broker has both
                 publisher.wait(lambda: publisher.receipts)
             with closing(Link(settings, client_id, lasting=True)) as link:
-                link.wait(lambda: any(one.payload == b"end" for one in link.inbox), RETAINED_WAIT)
+                link.wait(lambda: end.encode() in (m.payload for m in link.inbox), RETAINED_WAIT)
                 return any(one.payload == token.encode() for one in link.inbox)
         finally:
             Link(settings, client_id).close()  # a clean start ends the session

@@ -19,5 +19,10 @@ def forget(store: Store, node: str, device: str | None = None) -> None:
     store.execute(delete, (node, device))
 
 
-def forget_all(store: Store) -> None:
-    store.execute("DELETE FROM sparkplug")
+def doubt(store: Store, node: str | None = None) -> None:
+    """Note that births may have been missed: of one node and its devices, or else of all."""
+    update = "UPDATE sparkplug SET state = json_set(state, '$.doubted', json('true'))"
+    if node is None:
+        store.execute(update)
+    else:
+        store.execute(f"{update} WHERE node = ?", (node,))
