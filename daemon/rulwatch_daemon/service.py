@@ -38,6 +38,9 @@ HEARTBEAT = 1.0  # between feeding the watchdog, emptying the outbox and retryin
 MAX_BATCH_DELAY = 0.25  # how long a batch waits for the last one's predictions to be sent
 BACKLOG_TIME = 5.0  # after connecting, for samples that the broker kept, before any step is due
 
+# The reason stays in the log, since it may quote the configuration, and the status is for anyone.
+RELOAD_FAILED = "the last reload failed, so the old settings stay; see the log, and reload again"
+
 log = structlog.get_logger()
 
 
@@ -146,7 +149,9 @@ class Service:
             self._batches.start_over(receiver)
         except Exception as error:  # whatever is wrong with the new one, the old one works
             log.error("reload failed, so the old settings stay", reason=str(error))
+            health.report("reload", RELOAD_FAILED)
         else:
+            health.report("reload", None)
             if ignored := [key for key, value in new if value != getattr(settings, key)]:
                 log.warning("these settings change only on a restart", settings=ignored)
             _warn_of_idle(settings)
@@ -165,6 +170,7 @@ class Service:
             self._finish(self._connection)
         self._safekeeping.close()
         health.report("store", None)
+        health.report("reload", None)
 
     def _work(self, page: PageCommands | None) -> None:
         batches, safekeeping = self._batches, self._safekeeping

@@ -59,6 +59,7 @@ def test_sighup_applies_a_new_threshold_and_a_bad_file_leaves_the_old_running(
     config.write_text(sound.replace("lite", "nowhere"))
     daemon.send_signal(signal.SIGHUP)
     wait_until(lambda: "reload failed" in (tmp_path / "rulwatch.log").read_text())
+    wait_until(lambda: "reload failed" in str(client.payloads(STATUS)[-1]["problems"]))
     client.publish(CYCLE, life()[:120])
     client.wait_for(PREDICTION, cycle=120)
     assert not client.on(ALERT)
@@ -66,6 +67,7 @@ def test_sighup_applies_a_new_threshold_and_a_bad_file_leaves_the_old_running(
     config.write_text(sound + "threshold = 124\n")
     daemon.send_signal(signal.SIGHUP)
     assert client.wait_for(ALERT)[0]["threshold"] == 124
+    wait_until(lambda: not client.payloads(STATUS)[-1]["problems"])
     client.publish(CYCLE, life()[120])
     client.wait_for(PREDICTION, cycle=121)
     assert stored_cycles(tmp_path) == 121
