@@ -56,20 +56,23 @@ def test_messages_and_receipts_are_read_however_the_stream_is_cut(wire, is_v5):
         size = dice.choice([1, 2, 3, 50, 20_000])
         broker.sendall(stream[:size])
         stream = stream[size:]
-        assert not client.loop_read()
+        assert client.read(most := dice.choice([1, 2, 1000]))
         while client.has_unread:
-            assert not client.loop_read()
+            before = len(heard)
+            assert client.read(most)
+            assert len(heard) <= before + most
     assert heard == expected
 
 
 @pytest.mark.parametrize(
     "bad", ["3001 00", "3204 0001 61 00", "3004 0001 61 05", "3003 0001 61", "4001 00"]
 )
-def test_a_packet_that_is_cut_short_ends_the_connection(wire, bad):
+@pytest.mark.parametrize("before", [0, 2])
+def test_a_packet_that_is_cut_short_ends_the_connection(wire, bad, before):
     client, heard, broker = wire(True)
-    broker.sendall(bytes.fromhex(bad))
-    assert client.loop_read()
-    assert (heard, client.socket()) == ([], None)
+    broker.sendall(bytes.fromhex("4002 0007" * before + bad + "4002 0008"))
+    assert not client.read(9)
+    assert (heard, client.socket()) == ([(7, None)] * before, None)
 
 
 def test_what_the_socket_has_no_room_for_is_written_later_and_in_order(wire):
@@ -78,7 +81,7 @@ def test_what_the_socket_has_no_room_for_is_written_later_and_in_order(wire):
     for number in range(20):
         payload = bytes([number]) * 100_000
         mid = client.send("a/b", payload, 1, retain=True)
-        client.ack(number + 1, 1)
+        client.acknowledge([Delivery("c", b"", number + 1, qos=1), Delivery("c", b"")])
         expected += publish(Delivery("a/b", payload, mid, 1, retained=True), b"")
         expected += packet(0x40, (number + 1).to_bytes(2))
     client.flush()

@@ -107,8 +107,7 @@ class Link:
         return deliveries
 
     def acknowledge(self, deliveries: Sequence[Delivery]) -> None:
-        for delivery in deliveries:
-            self._client.ack(delivery.mid, delivery.qos)
+        self._client.acknowledge(deliveries)
         self._client.flush()
 
     def pump(self, timeout: float) -> None:
@@ -120,7 +119,7 @@ class Link:
                 poller.register(sock, select.POLLIN | select.POLLOUT * client.want_write())
                 if not any(events & ~select.POLLOUT for _, events in poller.poll(timeout * 1000)):
                     break
-            client.loop_read()
+            client.read(MAX_INBOX - len(self.inbox))
             timeout = 0
         self.has_backlog = self.full
         if self.has_backlog:

@@ -1,7 +1,7 @@
 """Hands the broker's messages to the core: decoded, and each only once."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from hashlib import blake2b
 
 from rulwatch_daemon import metrics
@@ -73,7 +73,7 @@ class Receiver:
             self._sparkplug.save()
         else:
             taken = self.monitor.take(inputs, time_is_up)
-        self._store.after_commit(partial(metrics.REPEATS.inc, sum(repeats[:taken])))
+        self._store.count(metrics.REPEATS.inc, sum(repeats[:taken]))
         done = zip(batch[:taken], digests, strict=False)
         packets.remember_digests(self._store, {one.mid: digest for one, digest in done if one.qos})
         new = [

@@ -82,7 +82,7 @@ class Topics:
         return Route(kind, fleet, names.get("engine", UNNAMED), names.get("channel"))
 
     def is_alert(self, topic: str) -> bool:
-        return self._alert_pattern.fullmatch(topic) is not None
+        return "/alert/" in topic and self._alert_pattern.fullmatch(topic) is not None
 
     def check(self, from_payload: frozenset[str]) -> None:
         """Raise ValueError unless the prefix and the template can work together."""
