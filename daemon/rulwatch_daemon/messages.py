@@ -1,5 +1,6 @@
 """The payloads: cycles and commands that come in, and all that the daemon publishes."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -89,6 +90,21 @@ class Prediction(Message):
     """Whether this replaces an earlier prediction for the same cycle."""
     outdated: bool = False
     """Whether newer cycles have come that could not be predicted. The engine may be far worse."""
+
+
+@dataclass(slots=True)
+class Predicted:
+    """A `Prediction` as the core makes it: its JSON, and the fields that every cycle needs."""
+
+    message: str
+    cycle: int
+    lower: float
+    upper: float
+    risk: float
+    threshold: float
+    confidence: float
+    capped: bool
+    outdated: bool
 
 
 class Evidence(Message):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import starmap
+from itertools import pairwise, starmap
 from urllib.parse import quote
 
 import numpy as np
@@ -29,6 +29,8 @@ from rulwatch_models.cycles.table import Sampled, Table
 from rulwatch_models.errors import DataError
 from rulwatch_models.files.request import Dialect, Request
 from rulwatch_models.files.spreadsheet import as_text
+
+ROWS_READ_TOGETHER, ROWS_IN_A_TRANSACTION = 250, 5000  # at least, where lives are short
 
 
 @dataclass
@@ -83,27 +85,48 @@ def import_table(store: Store, policy: Policy, table: Table, fleet: str) -> Impo
     monitor = Monitor(store, policy, reader := CycleReader.of(policy))
     _check_rules(store, policy, table)
     _check_import(monitor, table, fleet)
-    order = np.argsort(table.engines, kind="stable")
-    edges = np.searchsorted(table.engines[order], np.arange(1, len(table.names)))
-    engines = list(enumerate(np.split(order, edges)))
     imported, online_seconds = Imported(), store.recall("online_seconds") or 0
 
-    def past(index: int, rows: Ints) -> CyclesIn:
-        own = table.take(rows)
+    def pasts(part: Table) -> Iterator[CyclesIn]:
         if table.sampled and policy.sampling:
-            own = _align(monitor, fleet, index, own, table.sampled)
-        return CyclesIn(fleet, table.names[index], read_table_rows(reader, policy.channels, own))
+            for index, rows in _by_engine(part.engines):
+                own = _align(monitor, fleet, index, part.take(rows), table.sampled)
+                cycles = read_table_rows(reader, policy.channels, own)
+                yield CyclesIn(fleet, table.names[index], cycles)
+            return
+        for piece in map(part.take, _parts(part.engines, ROWS_READ_TOGETHER)):
+            cycles = read_table_rows(reader, policy.channels, piece)
+            for index, rows in _by_engine(piece.engines):
+                yield CyclesIn(fleet, table.names[index], cycles[rows])
 
-    for start in range(0, len(engines), ENGINES_AT_A_TIME):
-        before = outbox.last_event_id(store)
-        with _seldom_collecting(), monitor.transaction(time.time(), online_seconds):
-            counts = monitor.load(starmap(past, engines[start : start + ENGINES_AT_A_TIME]))
-        imported.stored += counts[None]
-        imported.refused.update({reason: count for reason, count in counts.items() if reason})
-        with store.transaction():
-            # The past stays on record, and subscribers need only hear where each engine stands.
-            outbox.drop_outdated_predictions(store, after=before)
+    order = np.argsort(table.engines, kind="stable")
+    with _seldom_collecting():
+        for part in _parts(table.engines[order], ROWS_IN_A_TRANSACTION, ENGINES_AT_A_TIME):
+            before = outbox.last_event_id(store)
+            with monitor.transaction(time.time(), online_seconds):
+                counts = monitor.load(pasts(table.take(order[part])))
+            imported.stored += counts[None]
+            imported.refused.update({reason: count for reason, count in counts.items() if reason})
+            with store.transaction():
+                # The past stays on record, and subscribers need only hear where each engine stands.
+                outbox.drop_outdated_predictions(store, after=before)
     return imported
+
+
+def _by_engine(engines: Ints) -> Iterator[tuple[int, slice]]:
+    """Each engine in a sorted column of them, and its rows."""
+    indices, starts = (one.tolist() for one in np.unique(engines, return_index=True))
+    return zip(indices, starmap(slice, pairwise([*starts, len(engines)])), strict=True)
+
+
+def _parts(engines: Ints, least_rows: int, least_engines: int = 1) -> Iterator[slice]:
+    """Cut such a column between engines. Only the last part may be smaller than was asked."""
+    start = count = 0
+    for _, own in _by_engine(engines):
+        count += 1
+        if (own.stop - start >= least_rows and count >= least_engines) or own.stop == len(engines):
+            yield slice(start, own.stop)
+            start, count = own.stop, 0
 
 
 def export_rows(store: Store, fleets: Sequence[str]) -> Iterator[list[object]]:

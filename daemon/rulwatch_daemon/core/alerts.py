@@ -6,7 +6,7 @@ from typing import Any
 from rulwatch_daemon.core.finding import Finding, overhaul_command
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.engine import Engine
-from rulwatch_daemon.messages import Alert, AlertKind
+from rulwatch_daemon.messages import Alert, AlertKind, Prediction
 from rulwatch_daemon.store.journal import Journal
 from rulwatch_models.low_rul import CLEAR_CYCLES, LowRul, LowRulRule, Severity
 
@@ -115,7 +115,7 @@ def _why_calm(engine: Engine, alert: Alert, finding: Finding) -> str:
 
 
 def _figures(finding: Finding, threshold: float) -> dict[str, Any]:
-    prediction = finding.prediction
+    prediction = Prediction.model_validate_json(finding.prediction.message)
     return prediction.model_dump(include={"cycle", "rul", "lower", "confidence", "bundle"}) | {
         "due": prediction.due,
         "threshold": threshold,

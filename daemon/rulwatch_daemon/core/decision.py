@@ -69,6 +69,8 @@ def decide(
 ) -> Decision:
     """Decide on screened cycles. With `trust`, believe their numbers whatever they are."""
     wild = context.quarantine.wild(engine, _lowest_to_confirm(context, engine, cycles))
+    if len(cycles) == 1 and not wild and (number := _plainly_next(context, engine, cycles[0])):
+        return Decision(engine.life, cycles, {number: cycles[0]}, label=engine.label)
     decision = _admit(context, engine, cycles, wild, ANY_AGE if trust else None)
     confirmed = wild and [id_ for id_, n in wild.items() if engine.age(n) in decision.believed]
     if confirmed and not trust:  # decide again, with the held cycles that the new ones confirm
@@ -83,6 +85,20 @@ def decide(
         if following and following - last > longest_step(context.policy.lives):
             decision.far_below = following
     return decision
+
+
+def _plainly_next(context: Context, engine: Engine, cycle: Cycle) -> int | None:
+    """The number of a cycle that follows the newest, if no rule below has anything to look at.
+
+    Nearly every message is such a one. This only saves time, and changes no decision.
+    """
+    if engine.newest is None or cycle.number != engine.newest + 1 or not cycle.readings:
+        return None
+    has_claims = cycle.life not in (None, engine.life) or cycle.label or cycle.channels
+    is_troubled = not engine.watched or engine.moved_to or engine.consecutive_rejections
+    if cycle.problem or has_claims or is_troubled:
+        return None
+    return None if context.archive.numbered(engine.id, cycle.number) else cycle.number
 
 
 def _lowest_to_confirm(context: Context, engine: Engine, cycles: list[Cycle]) -> int:

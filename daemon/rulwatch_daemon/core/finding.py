@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rulwatch_daemon.engine import Engine
-from rulwatch_daemon.messages import Prediction
+from rulwatch_daemon.messages import Predicted
 from rulwatch_daemon.store.journal import Newest
 
 # A cycle is the next of its life, or comes after later ones, or is the newest predicted again.
@@ -31,7 +31,7 @@ class JudgedCycle:
 class Finding(JudgedCycle):
     """What one that predicts RUL says."""
 
-    prediction: Prediction
+    prediction: Predicted
     recovered_at: int | None  # the cycle at which the engine last came to read like new
     newest: Callable[[], Newest]  # what to keep beside it, if it is the engine's newest
 

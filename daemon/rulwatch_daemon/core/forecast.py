@@ -48,11 +48,13 @@ class Forecaster:
     ) -> None:
         """Predict `cycles`, just stored and in order. `previous` was the newest before them."""
         previous, now = -1 if previous is None else previous, self._journal.now
-        rows = [
-            Row(number, cycle.time, cycle.readings, cycle.held.received if cycle.held else now)
-            for number, cycle in cycles.items()
-            if number > previous
-        ]
+        rows, held = [], set()
+        for number, cycle in cycles.items():
+            if number > previous:
+                received = cycle.held.received if cycle.held else now
+                rows.append(Row(number, cycle.time, cycle.readings, received))
+                if cycle.held:
+                    held.add(number)
         if engine.late_debt:
             engine.late_debt = max(engine.late_debt - PAID_BY_A_CYCLE * len(cycles), 0)
         late: Late = {}
@@ -65,7 +67,6 @@ class Forecaster:
                 late = self._charge(engine, self._aside.release(engine) | late)
         if rows or late:
             newest = rows[-1].number if rows else previous
-            held = {row.number for row in rows if cycles[row.number].held}
             self._add(engine, Job(previous, newest, late, len(rows), held), None if late else rows)
         if not defer:
             self.catch_up(engine)

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Callable
-from functools import partial
 
 from rulwatch_daemon import metrics
 from rulwatch_daemon.core import rejections
@@ -73,18 +72,20 @@ def carry_out(context: Context, engine: Engine, decision: Decision, *, defer: bo
     """With `defer`, the accepted cycles are predicted later, together with the batch's others."""
     engine.life, engine.label = decision.life, decision.label
     if decision.repeats:
-        context.store.after_commit(partial(metrics.REPEATS.inc, decision.repeats))
+        context.store.count(metrics.REPEATS.inc, decision.repeats)
     if decision.outvotes_first:
         _hold_first_cycle(context, engine)
     if decision.released:
         context.quarantine.remove(decision.released)
-    stragglers = [pair for by_life in decision.stragglers.values() for pair in by_life.items()]
-    for life, cycle in stragglers:
-        context.archive.add(engine.id, life, cycle, context.journal.now)
-        context.scorekeeper.note_straggler(engine, life)
+    has_new_straggler = False
+    for by_life in decision.stragglers.values():
+        for life, cycle in by_life.items():
+            context.archive.add(engine.id, life, cycle, context.journal.now)
+            context.scorekeeper.note_straggler(engine, life)
+            has_new_straggler |= not cycle.held
     if decision.accepted:
         _accept(context, engine, decision, defer=defer)
-    elif any(not cycle.held for _, cycle in stragglers):
+    elif has_new_straggler:
         # One straggler is normal. A stream of them means a wrong `life` or `at_cycle`.
         detail = (
             f"its cycles belong to a life that has ended, and are not predicted: "
@@ -122,15 +123,17 @@ def _accept(context: Context, engine: Engine, decision: Decision, *, defer: bool
     cycles, previous = decision.accepted, engine.newest
     rejections.mark_heard(context, engine)
     overtaken = rejections.count_accepted(context, engine, decision)
-    for cycle in cycles.values():
+    for number, cycle in cycles.items():
         context.archive.add(engine.id, engine.life, cycle, context.journal.now)
-    engine.earliest = min(cycles) if engine.earliest is None else min(engine.earliest, *cycles)
-    engine.newest = max(previous or 0, *cycles)
+        if engine.earliest is None or number < engine.earliest:
+            engine.earliest = number
+        if engine.newest is None or number > engine.newest:
+            engine.newest = number
     context.forecaster.predict_new(engine, cycles, previous, defer=defer)
     if overtaken and engine.recent_unusable:
         context.forecaster.catch_up(engine)  # the predictions end an earlier, critical alert
         rejections.warn_if_many(context, engine, overtaken)
-    context.store.after_commit(partial(metrics.CYCLES.inc, len(cycles)))
+    context.store.count(metrics.CYCLES.inc, len(cycles))
 
 
 def _refuse(context: Context, engine: Engine, decision: Decision) -> None:
@@ -154,7 +157,7 @@ def _hold_and_report(
         return False
     held = not cycle.held and problem.keep and quarantine.contains(engine, cycle, problem.reason)
     if held and rejections.can_be_known_again(context, cycle, problem):
-        context.store.after_commit(metrics.REPEATS.inc)
+        context.store.count(metrics.REPEATS.inc)
         return False
     held = held or (problem.keep and quarantine.hold(engine, cycle, problem.reason, now))
     _report(context, engine, cycle, problem, held=held, publish=publish)

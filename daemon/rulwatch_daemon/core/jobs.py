@@ -47,15 +47,12 @@ class Jobs:
         self._budget = FIRST_BUDGET
         self._round = Round(policy, self._budget)
         self._queues: dict[Engine, Queue] = {}  # in the order of their turns
+        # The engines that need more than the round which is being gathered.
+        self.queued: Collection[Engine] = self._queues.keys()
         self._queued_cycles = 0
         self._in_bulk = False
         self.resumed: set[int] = set()  # the ids of the engines that had stored jobs
         self.keep_alive: Callable[[], object] = lambda: None  # called between `finish`'s rounds
-
-    @property
-    def queued(self) -> Collection[Engine]:
-        """The engines that need more than the round which is being gathered."""
-        return self._queues.keys()
 
     @property
     def overloaded(self) -> bool:
@@ -77,9 +74,10 @@ class Jobs:
 
     def add(self, engine: Engine, job: Job, rows: list[Row] | None = None) -> None:
         """`rows` are the job's cycles if all are new, which may spare reading them."""
-        is_next = engine not in self._queues
-        self._enqueue(engine, job)
-        if is_next:
+        if engine in self._queues:
+            self._enqueue(engine, job)
+        elif not (rows and len(rows) == 1 and self._go_straight_on(engine, job, rows[0])):
+            self._enqueue(engine, job)
             self._feed(engine, rows)
         if self._round.full:
             self._run()
@@ -114,6 +112,18 @@ class Jobs:
                     if job.id is None:
                         self._stored.add_job(engine.id, job)
 
+    def _go_straight_on(self, engine: Engine, job: Job, row: Row) -> bool:
+        """The usual job is of the one cycle after the last. It needs no queue if there is room."""
+        round_ = self._round
+        if row.number != job.previous + 1 or round_.room(engine) <= 0:
+            return False
+        lane = round_.lane(engine)
+        if lane.cycle != job.previous:
+            return False
+        round_.shares.append(share := Share(engine, job, [], [], ends_job=True))
+        round_.add(share, lane, row, "next")
+        return True
+
     def _enqueue(self, engine: Engine, job: Job) -> None:
         queue = self._queues.get(engine) or self._queues.setdefault(engine, Queue())
         queue.jobs.append(job)
@@ -139,7 +149,7 @@ class Jobs:
                 if engine.before_gap and engine.before_gap.cycle >= min(job.late):
                     engine.before_gap = None
                 round_.begin(engine, engine.before_gap or Progress())
-        lane = round_.lanes.get(engine) or round_.begin(engine, engine.progress or Progress())
+        lane = round_.lane(engine)
         share = Share(engine, job, queue.findings)
         round_.shares.append(share)
 
@@ -154,7 +164,6 @@ class Jobs:
                     return False
                 engine.before_gap = lane.start
             round_.add(share, lane, row, _role(job, row.number))
-            lane.cycle = row.number
         lane.cycle = reached
         share.ends_job = reached == job.newest
         return share.ends_job

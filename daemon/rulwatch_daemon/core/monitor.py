@@ -103,7 +103,10 @@ class Monitor:
         """
         taken = 0
         for one in self._screened(inputs):
-            if (taken and time_is_up()) or not self._make_way(self._awaited(one), time_is_up):
+            if taken and time_is_up():
+                break
+            may_wait = self._jobs.queued or isinstance(one, CommandIn)
+            if may_wait and not self._make_way(self._awaited(one), time_is_up):
                 break
             if isinstance(one, CyclesIn):
                 routing.take(self._context, *one)
@@ -124,8 +127,9 @@ class Monitor:
         cycles: list[Cycle] = []
         for one in inputs:
             part.append(one)
-            cycles += one.cycles if isinstance(one, CyclesIn) else []
-            if max(len(part), len(cycles)) >= SCREENED_AT_A_TIME:
+            if isinstance(one, CyclesIn):
+                cycles += one.cycles
+            if len(part) >= SCREENED_AT_A_TIME or len(cycles) >= SCREENED_AT_A_TIME:
                 screen(self.policy, cycles)
                 yield from part
                 part, cycles = [], []
@@ -143,7 +147,7 @@ class Monitor:
             for found in filter(None, engines):
                 self._context.forecaster.predict_late(found)
             return engines
-        if not (isinstance(one, CyclesIn) and self.busy):
+        if not isinstance(one, CyclesIn):
             return []
         return [
             engine

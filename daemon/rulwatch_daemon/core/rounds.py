@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,7 +27,8 @@ _Said = TypeVar("_Said")
 Advance = Callable[[Sequence[State], Ints, Ints, Floats, Bools], tuple[_Said, list[State]]]
 
 
-class Row(NamedTuple):
+@dataclass(slots=True)
+class Row:
     """A stored cycle."""
 
     number: int
@@ -36,11 +37,12 @@ class Row(NamedTuple):
     received: float
 
 
-class Request(NamedTuple):
+@dataclass(slots=True)
+class Request:
     """A prediction to make."""
 
     cycle: int
-    time: str | None
+    time: datetime | None
     role: Role
     timing: Timing | None
 
@@ -91,23 +93,29 @@ class Round:
         lane = self.lanes.get(engine)
         return 0 if self.full else self._budget // _WORK_OF_A_LANE - (lane.steps if lane else 0)
 
+    def lane(self, engine: Engine) -> Lane:
+        """Where the engine has got to."""
+        return self.lanes.get(engine) or self.begin(engine, engine.progress or Progress())
+
     def begin(self, engine: Engine, start: Progress) -> Lane:
         """Let the engine go on from `start`, wherever it had got to."""
         steps = self.lanes[engine].steps if engine in self.lanes else 0
-        lane = Lane(start, len(self._states), start.cycle, start.pace, steps=steps)
+        lane = Lane(start, len(self._states), start.cycle, start.pace, 0, steps)
         self.lanes[engine] = lane
         self._states.append(start.state)
         return lane
 
     def add(self, share: Share, lane: Lane, row: Row, role: Role | None) -> None:
         """Take a cycle in, and predict it if it has a role."""
-        time, timing = datetime.fromisoformat(row.time).timestamp() if row.time else None, None
+        time, timing = datetime.fromisoformat(row.time) if row.time else None, None
         if cap := self._policy.cap:  # with no RUL there is nothing to date
-            lane.pace, timing = lane.pace.after(row.number, time, row.received, cap)
+            seconds = time.timestamp() if time else None
+            lane.pace, timing = lane.pace.after(row.number, seconds, row.received, cap)
         self._slots.append(lane.slot)
         self._ages.append(share.engine.age(row.number))
         self._readings.append(row.readings)
         self._wanted.append(role is not None)
+        lane.cycle = row.number
         lane.rows += 1
         lane.steps += 1
         self.work += 1
@@ -116,7 +124,7 @@ class Round:
             self.work += STEP_WORK
         if role:
             is_dated = role != "late" or time is not None  # a late cycle ran before it arrived
-            share.requests.append(Request(row.number, row.time, role, timing if is_dated else None))
+            share.requests.append(Request(row.number, time, role, timing if is_dated else None))
             self.work += PREDICTION_WORK
 
     def run(self, advance: Advance[_Said]) -> _Said | None:

@@ -90,7 +90,7 @@ def _take_one(
         step = step or begun
     _check_channels(context, engine, step, sample)
     if not context.steps.add(step, Sample(position, sample.row, moment), sample.channels):
-        context.store.after_commit(metrics.REPEATS.inc)
+        context.store.count(metrics.REPEATS.inc)
         return
     engine.label = engine.label or (sample.label and sample.label[1])
     engine.sampled = context.journal.now

@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from math import exp
 from typing import NamedTuple
 
-from rulwatch_daemon.messages import Prediction
+from rulwatch_daemon.messages import Predicted
 from rulwatch_daemon.store.trials import Check, Miss
 
 # One detector for each of these guesses at how many times too often the trials miss.
@@ -37,17 +37,17 @@ class Promise(NamedTuple):
     allowed: float  # the probability that it does otherwise
 
 
-def promise(prediction: Prediction, check: Check) -> Promise | None:
+def promise(prediction: Predicted, check: Check) -> Promise | None:
     """None if this prediction says nothing that the check could try."""
     cycle, tail = prediction.cycle, (1 - prediction.confidence) / 2
     if check == "upper":
         return None if prediction.capped else Promise(cycle + prediction.upper, tail)
     if check == "lower":
         span, allowed = prediction.lower, tail
-    elif prediction.risk is None or prediction.risk > tail:  # `lower` is the sharper promise
+    elif prediction.risk > tail:  # `lower` is the sharper promise
         return None
     else:
-        span, allowed = prediction.threshold or 0, max(prediction.risk, LEAST_RISK)
+        span, allowed = prediction.threshold, max(prediction.risk, LEAST_RISK)
     return Promise(cycle + span - GRACE, allowed) if span > GRACE else None
 
 

@@ -15,6 +15,10 @@ from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.renaming import into_channels
 
 _IN_LIFE = "engine = ? AND life = ? AND superseded IS NULL"
+_ADD = (
+    "INSERT OR FAIL INTO cycles"
+    " (engine, life, cycle, time, received, layout, readings, unread, life_stated) VALUES {}"
+)
 
 
 class Stored(NamedTuple):
@@ -75,12 +79,11 @@ class Archive:
         if cycle.others:
             layout, row = self._wide.join(row, cycle.others)
         received = cycle.held.received if cycle.held else now
-        heading = (engine, life, cycle.number, cycle.time, received)
-        insert = "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)"
-        content = (self._id_of(layout), pack_readings(row), cycle.unread)
-        self._store.execute(insert, (*heading, *content, cycle.life and 1))
-        if engine in self._highest:
-            self._highest[engine] = max(self._highest[engine], cycle.number or 0)
+        heading = (engine, life, number := cycle.number or 0, cycle.time, received)
+        content = (self._id_of(layout), pack_readings(row), cycle.unread, cycle.life and 1)
+        self._store.write_later(_ADD, heading + content)
+        if number > self._highest.get(engine, number):
+            self._highest[engine] = number
 
     def empty_caches(self) -> None:
         self._by_life.clear()

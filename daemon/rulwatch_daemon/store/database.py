@@ -3,14 +3,18 @@
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from rulwatch_daemon.errors import DamageError, StoreError
 
 DAMAGE_ADVICE = "stop the daemon and run `rulwatch repair`, or restore a backup"
+ROWS_AT_A_TIME, MOST_WAITING = 32, 1024  # of `write_later`: in one statement, and for one query
 
 _UNREADABLE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_IOERR_READ", "SQLITE_IOERR_CORRUPTFS")
 _MAKE_ROOM = "make room on its disk, and delete none of the store's own files"
@@ -43,17 +47,56 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+@cache
+def _with_rows(query: str, width: int, count: int) -> str:
+    return query.format(", ".join([f"({', '.join('?' * width)})"] * count))
+
+
 class Store:
-    """Only the modules of this package use `connection`, `execute`, `executemany` and `value`."""
+    """Only the modules of this package use `connection`, and the methods that take a query."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._use(connection)
 
     def _use(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
-        self.execute = connection.execute
-        self.executemany = connection.executemany
         self._after_commit: list[Callable[[], object]] = []
+        self._counts: dict[Callable[[int], object], int] = defaultdict(int)
+        self._waiting: dict[str, dict[int, Sequence[object]]] = defaultdict(dict)  # by query
+
+    def execute(self, query: str, parameters: Any = ()) -> sqlite3.Cursor:
+        if self._waiting:
+            self._write_waiting()
+        return self.connection.execute(query, parameters)
+
+    def executemany(self, query: str, rows: Iterable[Any]) -> None:
+        self._write_waiting()
+        self.connection.executemany(query, rows)
+
+    def write_many(self, query: str, rows: Sequence[Sequence[object]]) -> None:
+        """Where `query` has `VALUES {}`, many rows share a statement, which halves their cost."""
+        whole = len(rows) - len(rows) % ROWS_AT_A_TIME if "{}" in query else 0
+        for start in range(0, whole, ROWS_AT_A_TIME):
+            values = list(chain(*rows[start : start + ROWS_AT_A_TIME]))
+            self.connection.execute(_with_rows(query, len(rows[0]), ROWS_AT_A_TIME), values)
+        if whole < len(rows):
+            self.connection.executemany(_with_rows(query, len(rows[0]), 1), rows[whole:])
+
+    def write_later(self, query: str, row: Sequence[object], key: int | None = None) -> None:
+        """Gather rows for `write_many`, until any other query runs or the transaction ends.
+
+        A query's rows keep their order, but not among those of other queries, so a table may have
+        only one such query. If its rows have a `key`, each replaces a waiting one with the same.
+        """
+        rows = self._waiting[query]
+        rows[len(rows) if key is None else key] = row
+        if len(rows) >= MOST_WAITING:
+            self._write_waiting()
+
+    def _write_waiting(self) -> None:
+        while self._waiting:
+            query, rows = self._waiting.popitem()
+            self.write_many(query, list(rows.values()))
 
     def value(self, query: str, *parameters: object) -> Any:
         """The first column of the first row, or None."""
@@ -68,21 +111,30 @@ class Store:
         self.execute("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value)))
 
     def after_commit(self, action: Callable[[], object]) -> None:
-        """Put off a log line or a count until what it reports is true."""
+        """Put off a log line until what it reports is true."""
         self._after_commit.append(action)
+
+    def count(self, add: Callable[[int], object], amount: int = 1) -> None:
+        """The same for a metric. `add` is called once, with the transaction's total."""
+        self._counts[add] += amount
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """On leaving, all of it is on disk. After an exception, none of it is."""
-        self._after_commit = []
+        self._after_commit, self._counts = [], defaultdict(int)
         try:
             with self.connection:
                 self.execute("BEGIN IMMEDIATE")
                 yield
+                self._write_waiting()
         except sqlite3.OperationalError as error:
             if advice := disk_advice(error):
                 raise StoreError(f"cannot write to the store: {error}; {advice}") from error
             raise
+        finally:
+            self._waiting.clear()
+        for add, total in self._counts.items():
+            add(total)
         for action in self._after_commit:
             action()
 

@@ -21,8 +21,17 @@ _RECORD = (
     *("scores", "trials", "late_cycles", "jobs"),
 )
 _COLUMNS = [column.name for column in fields(Engine)][:-3]
-_CHANGING = _COLUMNS[_COLUMNS.index("status") :]
-_PLAIN = attrgetter(*_CHANGING[:-1])  # the last, `sound_for`, is kept as JSON
+_READ = f"SELECT {', '.join(_COLUMNS)} FROM engines WHERE fleet = ? AND name = ?"
+# The columns that most messages change, and those that are written only when one has changed.
+_OFTEN = ["earliest", "newest", "heard", "heard_online", "counter", "sampled", "sample_time"]
+_SELDOM = [name for name in _COLUMNS[_COLUMNS.index("status") :] if name not in _OFTEN]
+_often_changing = attrgetter(*_OFTEN, "id")
+_plain_seldom = attrgetter(*_SELDOM[:-1])  # the last, `sound_for`, is kept as JSON
+
+
+def _seldom_changing(engine: Engine) -> tuple[object, ...]:
+    sound_for = json.dumps(engine.sound_for) if engine.sound_for else None
+    return *_plain_seldom(engine), sound_for, engine.id
 
 
 class Census(NamedTuple):
@@ -38,6 +47,7 @@ class Engines:
         self._store, self._catch_up = store, catch_up
         self._loaded: dict[tuple[str, str], Engine] = {}
         self._touched: dict[int, Engine] = {}  # handed out in this transaction, so maybe changed
+        self._stored: dict[int, tuple[object, ...]] = {}  # what the table has of `_SELDOM`
         self._census: Census | None = None
         self._older_names: dict[tuple[str, str], str] | None = None
 
@@ -54,8 +64,9 @@ class Engines:
         name = engine_name(name) or name
         insert = "INSERT INTO engines (fleet, name, heard, heard_online) VALUES (?, ?, ?, ?)"
         self._store.execute(insert, (fleet, name, heard, heard_online))
-        engine = self.find(fleet, name)
+        engine = self._load_row(fleet, name)
         assert engine
+        self._touched[engine.id] = engine
         self._census = Census(count + 1, any_real or not engine.replayed)
         return engine
 
@@ -78,6 +89,7 @@ class Engines:
                 (engine.fleet,),
             )
         del self._loaded[engine.fleet, engine.name], self._touched[engine.id]
+        del self._stored[engine.id]
         self.recount()
 
     def save(self) -> None:
@@ -85,7 +97,7 @@ class Engines:
         self._write()
         for engine in self._touched.values():
             if not engine.watched:
-                del self._loaded[engine.fleet, engine.name]
+                del self._loaded[engine.fleet, engine.name], self._stored[engine.id]
         self._touched.clear()
 
     def census(self) -> Census:
@@ -165,23 +177,34 @@ class Engines:
         return self._named(fleet, older) if older else None
 
     def _load(self, fleet: str, name: str) -> Engine | None:
-        query = f"SELECT {', '.join(_COLUMNS)} FROM engines WHERE fleet = ? AND name = ?"
-        if not (row := self._store.execute(query, (fleet, name)).fetchone()):
+        if engine := self._load_row(fleet, name):
+            query = "SELECT kind, message FROM alerts WHERE engine = ? AND state != 'cleared'"
+            for kind, message in self._store.execute(query, (engine.id,)):
+                engine.alerts[kind] = Alert.model_validate_json(message)
+        return engine
+
+    def _load_row(self, fleet: str, name: str) -> Engine | None:
+        if not (row := self._store.execute(_READ, (fleet, name)).fetchone()):
             return None
         engine = self._loaded[fleet, name] = Engine(*row)
-        engine.behind, engine.sound_for = bool(engine.behind), json.loads(row[-1] or "{}")
-        query = "SELECT kind, message FROM alerts WHERE engine = ? AND state != 'cleared'"
-        for kind, message in self._store.execute(query, (engine.id,)):
-            engine.alerts[kind] = Alert.model_validate_json(message)
+        engine.behind = bool(engine.behind)
+        engine.sound_for = json.loads(row[-1]) if row[-1] else {}
+        self._stored[engine.id] = _seldom_changing(engine)
         return engine
 
     def _write(self) -> None:
-        if self._touched:
-            rows = (
-                (*_PLAIN(one), json.dumps(one.sound_for) if one.sound_for else None, one.id)
-                for one in self._touched.values()
-            )
-            update = f"UPDATE engines SET {' = ?, '.join(_CHANGING)} = ? WHERE id = ?"
+        changed = {
+            id_: row
+            for id_, engine in self._touched.items()
+            if (row := _seldom_changing(engine)) != self._stored[id_]
+        }
+        self._update(_SELDOM, list(changed.values()))
+        self._stored.update(changed)
+        self._update(_OFTEN, list(map(_often_changing, self._touched.values())))
+
+    def _update(self, columns: list[str], rows: list[tuple[object, ...]]) -> None:
+        if rows:
+            update = f"UPDATE engines SET {' = ?, '.join(columns)} = ? WHERE id = ?"
             self._store.executemany(update, rows)
 
     def _where(self, condition: str, *parameters: object, limit: int) -> list[Engine]:

@@ -9,10 +9,16 @@ import structlog
 
 from rulwatch_daemon import metrics
 from rulwatch_daemon.engine import Engine
-from rulwatch_daemon.messages import Alert, AlertKind, Prediction, Rejection, Response
+from rulwatch_daemon.messages import Alert, AlertKind, Predicted, Prediction, Rejection, Response
 from rulwatch_daemon.store.database import Store
 from rulwatch_daemon.store.outbox import Event, post
 from rulwatch_daemon.store.predictions import PredictionLog
+
+_KEEP_NEWEST = (
+    "UPDATE engines SET prediction = ?, lower = ?, outdated = ?, drift = ?, prospect = ?"
+    " WHERE id = ?"
+)
+
 
 log = structlog.get_logger()
 
@@ -27,36 +33,30 @@ class Newest(NamedTuple):
 class Journal:
     def __init__(self, store: Store) -> None:
         self._store, self._log = store, PredictionLog(store)
-        self._post, self.after_commit = partial(post, store), store.after_commit
+        self._post, self._after_commit = partial(post, store), store.after_commit
         self.set_time(0.0, 0.0)
         self.importing = False  # an imported past is predicted after the fact
-        self.on_timely: Callable[[Engine, Prediction], None] = lambda *_: None
+        self.on_timely: Callable[[Engine, Predicted], None] = lambda *_: None
 
     def set_time(self, now: float, online_seconds: float) -> None:
         """All that one transaction does is stamped with one time."""
         self.now, self.online_seconds = now, online_seconds
         self.issued = datetime.fromtimestamp(round(now, 3), UTC)
 
-    def prediction(self, engine: Engine, prediction: Prediction, *, fresh: bool) -> str:
-        """Put it on record, and return its JSON. `fresh` says that its cycle has just come."""
-        message = prediction.model_dump_json()
-        timely = fresh and not (self.importing or prediction.outdated)
+    def prediction(self, engine: Engine, prediction: Predicted, *, fresh: bool) -> None:
+        """Put it on record. `fresh` says that its cycle has just come."""
+        message, timely = prediction.message, fresh and not (self.importing or prediction.outdated)
         self._log.add(engine.id, engine.life, prediction.cycle, self.now, message, timely=timely)
+        self._store.count(metrics.PREDICTIONS.inc)
         if timely:
             self.on_timely(engine, prediction)
-        return message
 
-    def post_prediction(
-        self, engine: Engine, prediction: Prediction, message: str, newest: Newest | None
-    ) -> None:
+    def post_prediction(self, engine: Engine, prediction: Predicted, newest: Newest | None) -> None:
         """`newest` is None for a late cycle, whose prediction must not displace the newest."""
+        message = prediction.message
         if newest:
-            update = (
-                "UPDATE engines SET prediction = ?, lower = ?, outdated = ?, drift = ?,"
-                " prospect = ? WHERE id = ?"
-            )
-            values = (message, prediction.lower, prediction.outdated, *newest, engine.id)
-            self._store.execute(update, values)
+            row = (message, prediction.lower, prediction.outdated, *newest, engine.id)
+            self._store.write_later(_KEEP_NEWEST, row, key=engine.id)
         self._post(Event("prediction", engine.fleet, engine.name, None, message, bool(newest)))
 
     def keep_drift(self, engine: Engine, drift: bytes) -> None:
@@ -81,16 +81,16 @@ class Journal:
         self.add_to_history(engine, "alert", message)
         self._post(Event("alert", engine.fleet, engine.name, alert.kind, message, latest=True))
         fields = alert.model_dump(include={"id", "state", "severity", "detail"})
-        self.after_commit(partial(log.info, "alert", **fields))
+        self._after_commit(partial(log.info, "alert", **fields))
 
     def rejection(
         self, fleet: str | None, name: str | None, rejection: Rejection, *, publish: bool = True
     ) -> None:
-        self.after_commit(metrics.REJECTIONS.labels(rejection.reason).inc)
+        self._store.count(metrics.REJECTIONS.labels(rejection.reason).inc)
         if publish:
             self._post(Event("rejection", fleet, name, None, rejection.model_dump_json(), False))
             fields = rejection.model_dump(include={"reason", "detail", "cycle"})
-            self.after_commit(partial(log.warning, "rejected", fleet=fleet, engine=name, **fields))
+            self._after_commit(partial(log.warning, "rejected", fleet=fleet, engine=name, **fields))
 
     def response(self, fleet: str, name: str, response: Response) -> None:
         self._post(Event("response", fleet, name, None, response.model_dump_json(), latest=False))

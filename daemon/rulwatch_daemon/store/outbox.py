@@ -1,5 +1,6 @@
 """The events that each output has yet to deliver."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -11,7 +12,11 @@ EventKind = Literal["prediction", "alert", "rejection", "response"]
 _SUBJECT = "kind, fleet, engine, alert_kind"
 # OR FAIL spares SQLite a journal for each statement. Any failure rolls the transaction back.
 _INSERT = f"INSERT OR FAIL INTO outbox (output, {_SUBJECT}, message, latest)"
-_POST = f"{_INSERT} SELECT output, kind, ?, ?, ?, ?, ? FROM subscriptions WHERE kind = ?"
+# With CROSS JOIN the events are the outer loop, and so keep their order.
+_POST = (
+    f"{_INSERT} SELECT output, events.* FROM (VALUES {{}}) AS events"
+    " CROSS JOIN subscriptions ON kind = column1"
+)
 
 
 class Event(NamedTuple):
@@ -27,7 +32,7 @@ class Event(NamedTuple):
 
 def post(store: Store, event: Event) -> None:
     """Put an event in the outbox of each output that subscribes to its kind."""
-    store.execute(_POST, (*event[1:], event.kind))
+    store.write_later(_POST, event)
 
 
 def count_unsent(store: Store) -> int:
@@ -86,7 +91,8 @@ class Outbox:
         return oldest
 
     def remove(self, ids: Iterable[int]) -> None:
-        self._store.executemany("DELETE FROM outbox WHERE id = ?", zip(ids))
+        delete = "DELETE FROM outbox WHERE id IN (SELECT value FROM json_each(?))"
+        self._store.execute(delete, (json.dumps(list(ids)),))
 
     def mark_outdated(self) -> None:
         """Of the events about one subject, such as an engine's prediction, leave one `latest`."""

@@ -10,7 +10,7 @@ def last_digest(store: Store, packet_id: int) -> bytes | None:
 
 
 def remember_digests(store: Store, digests: dict[int, bytes]) -> None:
-    store.executemany("REPLACE INTO packets VALUES (?, ?)", digests.items())
+    store.write_many("REPLACE INTO packets VALUES {}", list(digests.items()))
 
 
 def cycle_due(store: Store, fleet: str, name: str) -> int:

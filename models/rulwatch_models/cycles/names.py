@@ -10,6 +10,8 @@ def engine_name(text: str) -> str:
 
     macOS writes the `ü` of `Süd-1` as two characters, and a PLC pads its strings with NUL.
     """
+    if text.isascii() and text.isprintable():  # the usual case, quickly
+        return text.strip()
     kinds = {char: unicodedata.category(char) for char in text}
     unseen = "".join(char for char, kind in kinds.items() if kind in _UNSEEN)
     spaces = {ord(char): " " for char, kind in kinds.items() if kind == "Zs"}

@@ -122,7 +122,7 @@ class RecentPace(NamedTuple):
                 stretches = stretches if loading else stretches.including(start, latest)
                 start, loading = latest, False
         # A late cycle arrives after those that follow it.
-        latest = Mark(mark.cycle, max(mark.time, latest.time)) if latest else mark
+        latest = Mark(mark.cycle, latest.time) if latest and mark.time < latest.time else mark
         timing = None
         pace = _pace(stretches, 0, 0, cap) if stretches.used >= FEW_STRETCHES else None
         if pace and before_burst:

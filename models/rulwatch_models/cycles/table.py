@@ -55,7 +55,7 @@ class Table:
         """(engines,) the RUL after each engine's last row, if the source has a sound RUL column."""
         return None if self.failure_cycles is None else self.failure_cycles - self.last_cycles()
 
-    def take(self, rows: Ints | Bools) -> "Table":
+    def take(self, rows: Ints | Bools | slice) -> "Table":
         """These rows, in this order. `names` stays whole, so engines keep their indices."""
         return replace(
             self,

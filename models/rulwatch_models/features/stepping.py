@@ -47,15 +47,20 @@ class Stepper(ABC, Generic[_Kind]):
             rows = order[start : start + _CHUNK]
             cycles = standardise(self._manifest, readings[rows])
             after = np.empty(len(rows), opaque.dtype)
+            records, whose, their_ages = after.view(self._record), engines[rows], ages[rows]
             edges = [0, *np.flatnonzero(np.diff(turn[rows])) + 1, len(rows)]
             for step in map(slice, edges, edges[1:]):
-                after[step] = opaque[engines[rows[step]]]
-                self._step(after[step].view(self._record), ages[rows[step]], cycles[step])
-                opaque[engines[rows[step]]] = after[step]
-            gathered.append((rows[wanted[rows]], after[wanted[rows]]))
-            count = sum(len(kept) for kept, _ in gathered)
+                # Unless it clips, `take` makes one more copy.
+                opaque.take(whose[step], out=after[step], mode="clip")
+                self._step(records[step], their_ages[step], cycles[step])
+                opaque[whose[step]] = after[step]
+            kept = wanted[rows]
+            gathered.append((rows, after) if kept.all() else (rows[kept], after[kept]))
+            count = sum(len(some) for some, _ in gathered)
             if count >= _CHUNK or (count and start + _CHUNK >= len(order)):
-                rows, after = map(np.concatenate, zip(*gathered, strict=True))
+                if len(gathered) > 1:
+                    gathered = [tuple(map(np.concatenate, zip(*gathered, strict=True)))]
+                rows, after = gathered[0]
                 yield rows, after.view(self._record)
                 gathered = []
 
