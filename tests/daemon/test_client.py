@@ -56,12 +56,13 @@ def test_messages_and_receipts_are_read_however_the_stream_is_cut(wire, is_v5):
         size = dice.choice([1, 2, 3, 50, 20_000])
         broker.sendall(stream[:size])
         stream = stream[size:]
-        assert client.read(most := dice.choice([1, 2, 1000]))
+        client.read(most := dice.choice([1, 2, 1000]))
         while client.has_unread:
             before = len(heard)
-            assert client.read(most)
+            client.read(most)
             assert len(heard) <= before + most
     assert heard == expected
+    assert client.socket()
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ def test_messages_and_receipts_are_read_however_the_stream_is_cut(wire, is_v5):
 def test_a_packet_that_is_cut_short_ends_the_connection(wire, bad, before):
     client, heard, broker = wire(True)
     broker.sendall(bytes.fromhex("4002 0007" * before + bad + "4002 0008"))
-    assert not client.read(9)
+    client.read(9)
     assert (heard, client.socket()) == ([(7, None)] * before, None)
 
 

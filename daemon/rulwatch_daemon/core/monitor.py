@@ -21,7 +21,7 @@ from rulwatch_models.cycles.open_cycle import OpenCycle
 DAY = 86_400
 ENGINES_AT_A_TIME = 250  # in one round of housekeeping, so that live cycles never wait long
 STEPS_AT_A_TIME = 1000
-SCREENED_AT_A_TIME = 250  # cycles, which are decoded before the first of them is taken
+SCREENED_AT_A_TIME = 500  # cycles, which are decoded before the first of them is taken
 
 
 class CyclesIn(NamedTuple):
@@ -109,7 +109,7 @@ class Monitor:
             if may_wait and not self._make_way(self._awaited(one), time_is_up):
                 break
             if isinstance(one, CyclesIn):
-                routing.take(self._context, *one)
+                routing.take(self._context, one.fleet, one.engine, one.cycles)
             elif isinstance(one, Rejection):
                 self._journal.rejection(None, None, one)
             elif isinstance(one, CommandIn):

@@ -12,8 +12,8 @@ from rulwatch_daemon.messages import Rejection
 
 def take(context: Context, fleet: str, name: str, cycles: list[Cycle]) -> None:
     """Take a message's screened cycles, or samples. The names are for those that give none."""
-    for names, own in by_engine(fleet, name, cycles).items():
-        if not (engine := find_or_enrol(context, *names)):
+    for (its_fleet, its_name), own in by_engine(fleet, name, cycles).items():
+        if not (engine := find_or_enrol(context, its_fleet, its_name)):
             continue
         if context.policy.sampling and own[0].number is None:
             samples.take(context, engine, own)

@@ -95,13 +95,11 @@ class CycleReader:
                 raise UnusableError("not_json", "not UTF-8 JSON")
             if not isinstance(source, dict) or not source:
                 raise UnusableError("invalid", "a cycle is a JSON object with at least one field")
-            fields = self._sort_ours(source) if form is Form.OURS else self.sorter.sort(source)
-            if form is not Form.OURS:
-                self._read_names(cycle, fields)
-            if self._sampling and form is not Form.OURS:
-                self._read_sample(cycle, fields)
+            if form is Form.OURS:
+                self._read_cycle(cycle, fields := self._sort_ours(source))
             else:
-                self._read_cycle(cycle, fields)
+                self._read_names(cycle, fields := self.sorter.sort(source))
+                (self._read_sample if self._sampling else self._read_cycle)(cycle, fields)
             if self._others:
                 self._others.fill(cycle, fields)
         except UnusableError as problem:
@@ -109,8 +107,8 @@ class CycleReader:
         return cycle
 
     def read_records(self, records: list[Any], form: Form) -> list[Cycle]:
-        cycles = [self.read_one(record, form) for record in records]
-        return [cycle for cycle in cycles if not self._is_empty(cycle)]
+        """This leaves out a sample of nothing but what the user has mapped to `ignore`."""
+        return [c for one in records if (c := self.read_one(one, form)).readings or c.problem]
 
     def _sort_ours(self, source: dict[str, Any]) -> Fields:
         """Its names are those of the bundle that was in force when it was held, or of none."""
@@ -119,10 +117,6 @@ class CycleReader:
         for channel, name in self._channels.rename(tuple(named)).items():
             fields.readings[channel] = name, named[name]
         return fields
-
-    def _is_empty(self, cycle: Cycle) -> bool:
-        """Whether it is a sample of nothing but what the user has mapped to `ignore`."""
-        return not (cycle.readings or cycle.problem)
 
     def _read_sent(self, sent: Any, channel: str | None) -> list[Cycle]:
         form = Form.SELECTED if self._selector or channel is not None else Form.SENT

@@ -57,8 +57,7 @@ def is_bad(quality: Any) -> bool:
 
 def whole(value: Any, lowest: int) -> int | None:
     found = value if type(value) is int else number(value)
-    fits = found is not None and lowest <= found < 2**31 and found == int(found)
-    return int(found) if found is not None and fits else None
+    return int(found) if found is not None and lowest <= found < 2**31 and not found % 1 else None
 
 
 def name(value: Any) -> str | None:

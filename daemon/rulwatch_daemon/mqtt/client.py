@@ -13,8 +13,9 @@ from typing import Any, Literal, NamedTuple
 
 import paho.mqtt.client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+from paho.mqtt.exception import MalformedPacket
 from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import MalformedPacket, VariableByteIntegers
+from paho.mqtt.properties import VariableByteIntegers
 from paho.mqtt.reasoncodes import ReasonCode
 
 from rulwatch_daemon.inputs.payload import MAX_MESSAGE_BYTES
@@ -74,11 +75,11 @@ class Client(mqtt.Client):
     def want_write(self) -> bool:
         return bool(self._unsent)
 
-    def read(self, most: int) -> bool:
-        """Handle up to `most` packets, and return False if that has ended the connection."""
+    def read(self, most: int) -> None:
+        """Handle up to `most` packets. Those that lie whole in the buffer need none of paho."""
         # paho reads the socket, and takes the first packet, which an earlier read may have begun.
         if self.loop_read() or self._in_packet["command"]:
-            return bool(self._sock)
+            return
         data, at, failure = self._received, self._read_to, _OK
         for _ in range(most - 1):
             if failure or at + 3 > len(data) or data[at] & 0xF0 not in (_PUBLISH, _PUBACK):
@@ -92,7 +93,7 @@ class Client(mqtt.Client):
             body, at = data[start:end], end
             failure = self._receipt(body) if first >= _PUBACK else self._delivery(first, body)
         self._read_to = at
-        return not self._loop_rc_handle(failure)
+        self._loop_rc_handle(failure)
 
     def send(self, topic: str, payload: bytes, qos: int, *, retain: bool) -> int:
         """Publish, and return the packet id."""

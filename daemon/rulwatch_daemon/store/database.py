@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from rulwatch_daemon.errors import DamageError, StoreError
 DAMAGE_ADVICE = "stop the daemon and run `rulwatch repair`, or restore a backup"
 ROWS_AT_A_TIME, MOST_WAITING = 32, 1024  # of `write_later`: in one statement, and for one query
 
+_TABLE = re.compile(r"(?:INTO|UPDATE|FROM|JOIN)[A-Z ]* ([a-z_]+)")
 _UNREADABLE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_IOERR_READ", "SQLITE_IOERR_CORRUPTFS")
 _MAKE_ROOM = "make room on its disk, and delete none of the store's own files"
 # By how the name of SQLite's error begins. Waiting can cure all of these.
@@ -52,6 +54,12 @@ def _with_rows(query: str, width: int, count: int) -> str:
     return query.format(", ".join([f"({', '.join('?' * width)})"] * count))
 
 
+@lru_cache(maxsize=1024)
+def _may_meet(query: str, other: str) -> bool:
+    """Whether `other` names a table of `query`. No view or trigger can hide one."""
+    return any(table in other for table in _TABLE.findall(query))
+
+
 class Store:
     """Only the modules of this package use `connection`, and the methods that take a query."""
 
@@ -66,37 +74,38 @@ class Store:
 
     def execute(self, query: str, parameters: Any = ()) -> sqlite3.Cursor:
         if self._waiting:
-            self._write_waiting()
+            self._write_waiting(before=query)
         return self.connection.execute(query, parameters)
 
-    def executemany(self, query: str, rows: Iterable[Any]) -> None:
-        self._write_waiting()
-        self.connection.executemany(query, rows)
+    def executemany(self, query: str, rows: Iterable[Any]) -> sqlite3.Cursor:
+        self._write_waiting(before=query)
+        return self.connection.executemany(query, rows)
 
     def write_many(self, query: str, rows: Sequence[Sequence[object]]) -> None:
         """Where `query` has `VALUES {}`, many rows share a statement, which halves their cost."""
         whole = len(rows) - len(rows) % ROWS_AT_A_TIME if "{}" in query else 0
         for start in range(0, whole, ROWS_AT_A_TIME):
             values = list(chain(*rows[start : start + ROWS_AT_A_TIME]))
-            self.connection.execute(_with_rows(query, len(rows[0]), ROWS_AT_A_TIME), values)
+            self.execute(_with_rows(query, len(rows[0]), ROWS_AT_A_TIME), values)
         if whole < len(rows):
-            self.connection.executemany(_with_rows(query, len(rows[0]), 1), rows[whole:])
+            self.executemany(_with_rows(query, len(rows[0]), 1), rows[whole:])
 
     def write_later(self, query: str, row: Sequence[object], key: int | None = None) -> None:
-        """Gather rows for `write_many`, until any other query runs or the transaction ends.
+        """Gather rows for `write_many`, until another query names its table or the commit.
 
-        A query's rows keep their order, but not among those of other queries, so a table may have
-        only one such query. If its rows have a `key`, each replaces a waiting one with the same.
+        Two such queries must not share a table, since their rows would lose their order. If a
+        query's rows have a `key`, each replaces a waiting one with the same.
         """
         rows = self._waiting[query]
         rows[len(rows) if key is None else key] = row
-        if len(rows) >= MOST_WAITING:
-            self._write_waiting()
+        if len(rows) >= MOST_WAITING or not self.connection.in_transaction:
+            self._write_waiting(before=query)
 
-    def _write_waiting(self) -> None:
-        while self._waiting:
-            query, rows = self._waiting.popitem()
-            self.write_many(query, list(rows.values()))
+    def _write_waiting(self, before: str | None = None) -> None:
+        """Write the rows that this query might see or change, or else all of them."""
+        for query in list(self._waiting):
+            if (not before or _may_meet(query, before)) and (rows := self._waiting.pop(query, {})):
+                self.write_many(query, list(rows.values()))
 
     def value(self, query: str, *parameters: object) -> Any:
         """The first column of the first row, or None."""

@@ -14,7 +14,7 @@ _SUBJECT = "kind, fleet, engine, alert_kind"
 _INSERT = f"INSERT OR FAIL INTO outbox (output, {_SUBJECT}, message, latest)"
 # With CROSS JOIN the events are the outer loop, and so keep their order.
 _POST = (
-    f"{_INSERT} SELECT output, events.* FROM (VALUES {{}}) AS events"
+    f"{_INSERT} SELECT output, posted.* FROM (VALUES {{}}) AS posted"
     " CROSS JOIN subscriptions ON kind = column1"
 )
 

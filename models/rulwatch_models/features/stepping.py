@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import AnyManifest
@@ -58,9 +59,7 @@ class Stepper(ABC, Generic[_Kind]):
             gathered.append((rows, after) if kept.all() else (rows[kept], after[kept]))
             count = sum(len(some) for some, _ in gathered)
             if count >= _CHUNK or (count and start + _CHUNK >= len(order)):
-                if len(gathered) > 1:
-                    gathered = [tuple(map(np.concatenate, zip(*gathered, strict=True)))]
-                rows, after = gathered[0]
+                rows, after = map(_joined, zip(*gathered, strict=True))
                 yield rows, after.view(self._record)
                 gathered = []
 
@@ -71,6 +70,10 @@ class Stepper(ABC, Generic[_Kind]):
     @abstractmethod
     def _step(self, states: States, ages: Ints, cycles: Standardised) -> None:
         """Take one cycle into each of `states`."""
+
+
+def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    return np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
 
 
 def _turns(engines: Ints) -> Ints:
