@@ -21,7 +21,7 @@ from rulwatch_models.cycles.open_cycle import OpenCycle
 DAY = 86_400
 ENGINES_AT_A_TIME = 250  # in one round of housekeeping, so that live cycles never wait long
 STEPS_AT_A_TIME = 1000
-SCREENED_AT_A_TIME = 250  # cycles, which are decoded before the first of them is taken
+SCREENED_AT_A_TIME = 500  # cycles, which are decoded before the first of them is taken
 
 
 class CyclesIn(NamedTuple):
@@ -103,10 +103,13 @@ class Monitor:
         """
         taken = 0
         for one in self._screened(inputs):
-            if (taken and time_is_up()) or not self._make_way(self._awaited(one), time_is_up):
+            if taken and time_is_up():
+                break
+            may_wait = self._jobs.queued or isinstance(one, CommandIn)
+            if may_wait and not self._make_way(self._awaited(one), time_is_up):
                 break
             if isinstance(one, CyclesIn):
-                routing.take(self._context, *one)
+                routing.take(self._context, one.fleet, one.engine, one.cycles)
             elif isinstance(one, Rejection):
                 self._journal.rejection(None, None, one)
             elif isinstance(one, CommandIn):
@@ -124,8 +127,9 @@ class Monitor:
         cycles: list[Cycle] = []
         for one in inputs:
             part.append(one)
-            cycles += one.cycles if isinstance(one, CyclesIn) else []
-            if max(len(part), len(cycles)) >= SCREENED_AT_A_TIME:
+            if isinstance(one, CyclesIn):
+                cycles += one.cycles
+            if len(part) >= SCREENED_AT_A_TIME or len(cycles) >= SCREENED_AT_A_TIME:
                 screen(self.policy, cycles)
                 yield from part
                 part, cycles = [], []
@@ -143,7 +147,7 @@ class Monitor:
             for found in filter(None, engines):
                 self._context.forecaster.predict_late(found)
             return engines
-        if not (isinstance(one, CyclesIn) and self.busy):
+        if not isinstance(one, CyclesIn):
             return []
         return [
             engine

@@ -9,13 +9,16 @@ from typing import NamedTuple
 
 from rulwatch_daemon.channels import ChannelSet, Layout, OtherColumns, as_row
 from rulwatch_daemon.cycle import Arrival, Cycle, Form, in_our_names
-from rulwatch_daemon.store.checksums import checked_cycles, checksum
+from rulwatch_daemon.store.checksums import COVERED, checked_cycles, checksum
 from rulwatch_daemon.store.database import Store
 from rulwatch_daemon.store.packing import pack_readings, unpack_readings
 from rulwatch_models.cycles.channels import Channels
 from rulwatch_models.cycles.renaming import into_channels
 
 _IN_LIFE = "engine = ? AND life = ? AND superseded IS NULL"
+_ADD = (
+    f"INSERT OR FAIL INTO cycles ({', '.join(COVERED)}, unread, life_stated, checksum) VALUES {{}}"
+)
 
 
 class Stored(NamedTuple):
@@ -76,13 +79,13 @@ class Archive:
         if cycle.others:
             layout, row = self._wide.join(row, cycle.others)
         received = cycle.held.received if cycle.held else now
-        assert cycle.number is not None
-        heading = (engine, life, cycle.number, cycle.time, received)
-        insert = "INSERT INTO cycles VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?)"
+        heading = (engine, life, number := cycle.number or 0, cycle.time, received)
         covered = (*heading, self._id_of(layout), pack_readings(row))
-        self._store.execute(insert, (*covered, cycle.unread, cycle.life and 1, checksum(*covered)))
-        if engine in self._highest:
-            self._highest[engine] = max(self._highest[engine], cycle.number or 0)
+        self._store.write_later(
+            _ADD, (*covered, cycle.unread, cycle.life and 1, checksum(*covered))
+        )
+        if number > self._highest.get(engine, number):
+            self._highest[engine] = number
 
     def empty_caches(self) -> None:
         self._by_life.clear()

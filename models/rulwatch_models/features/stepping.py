@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rulwatch_models.arrays import Bools, Floats, Ints
 from rulwatch_models.bundles.manifest import AnyManifest
@@ -47,15 +48,18 @@ class Stepper(ABC, Generic[_Kind]):
             rows = order[start : start + _CHUNK]
             cycles = standardise(self._manifest, readings[rows])
             after = np.empty(len(rows), opaque.dtype)
+            records, whose, their_ages = after.view(self._record), engines[rows], ages[rows]
             edges = [0, *np.flatnonzero(np.diff(turn[rows])) + 1, len(rows)]
             for step in map(slice, edges, edges[1:]):
-                after[step] = opaque[engines[rows[step]]]
-                self._step(after[step].view(self._record), ages[rows[step]], cycles[step])
-                opaque[engines[rows[step]]] = after[step]
-            gathered.append((rows[wanted[rows]], after[wanted[rows]]))
-            count = sum(len(kept) for kept, _ in gathered)
+                # Unless it clips, `take` makes one more copy.
+                opaque.take(whose[step], out=after[step], mode="clip")
+                self._step(records[step], their_ages[step], cycles[step])
+                opaque[whose[step]] = after[step]
+            kept = wanted[rows]
+            gathered.append((rows, after) if kept.all() else (rows[kept], after[kept]))
+            count = sum(len(some) for some, _ in gathered)
             if count >= _CHUNK or (count and start + _CHUNK >= len(order)):
-                rows, after = map(np.concatenate, zip(*gathered, strict=True))
+                rows, after = map(_joined, zip(*gathered, strict=True))
                 yield rows, after.view(self._record)
                 gathered = []
 
@@ -66,6 +70,10 @@ class Stepper(ABC, Generic[_Kind]):
     @abstractmethod
     def _step(self, states: States, ages: Ints, cycles: Standardised) -> None:
         """Take one cycle into each of `states`."""
+
+
+def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    return np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
 
 
 def _turns(engines: Ints) -> Ints:
