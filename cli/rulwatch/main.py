@@ -1,6 +1,7 @@
 """The `rulwatch` command."""
 
 import io
+import os
 import sys
 from typing import Annotated, Any
 
@@ -95,6 +96,8 @@ app.add_typer(data.app, name="data")
 
 def main() -> None:
     """Run a subcommand, and turn a user's mistake into one line and a non-zero exit."""
+    # NumPy's matrices are small here, and after each product its spare threads spin for a while.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # what one command writes, another reads as UTF-8
     try:

@@ -8,7 +8,7 @@ from rulwatch_daemon.core import anomaly, objecting, scoring
 from rulwatch_daemon.core.alerts import Alerts
 from rulwatch_daemon.core.trials import has_missed, next_begins, objections, promise
 from rulwatch_daemon.engine import Engine
-from rulwatch_daemon.messages import Prediction
+from rulwatch_daemon.messages import Predicted
 from rulwatch_daemon.store import Store, scores, trials
 from rulwatch_daemon.store.engines import Engines
 from rulwatch_daemon.store.journal import Journal
@@ -70,7 +70,7 @@ class Scorekeeper:
             if (cycles := cycles + len(life.arrivals)) >= CYCLES_AT_A_TIME:
                 break
 
-    def _begin_trials(self, engine: Engine, prediction: Prediction) -> None:
+    def _begin_trials(self, engine: Engine, prediction: Predicted) -> None:
         cycle, begins = prediction.cycle, self._next_trials(engine.id, engine.life, engine.fleet)
         for check in _CHECKS:
             if cycle >= begins[check] and (promised := promise(prediction, check)):

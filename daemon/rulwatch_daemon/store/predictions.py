@@ -28,7 +28,8 @@ class PredictionLog:
     ) -> None:
         template, fleet, name, figures = pack_message(message)
         row = (engine, life, cycle, issued, timely, self._id_of(template), fleet, name, figures)
-        self._store.execute("INSERT INTO predictions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        insert = "INSERT OR FAIL INTO predictions SELECT NULL, * FROM (VALUES {})"
+        self._store.write_later(insert, row)
 
     def _find_or_add(self, template: str) -> int:
         query = "SELECT id FROM templates WHERE text = ?"

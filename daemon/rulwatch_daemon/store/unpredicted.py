@@ -31,6 +31,7 @@ class Job:
 class Unpredicted:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._any_shelved = bool(store.value(_ANY_SHELVED))
 
     def add_job(self, engine: int, job: Job) -> None:
         late = json.dumps(list(job.late.items()))
@@ -64,9 +65,12 @@ class Unpredicted:
             "UPDATE jobs SET shelved = (SELECT life FROM engines WHERE engines.id = engine)"
             " WHERE shelved IS NULL"
         )
+        self._any_shelved = bool(self._store.value(_ANY_SHELVED))
 
     def take_shelved(self, engine: Engine) -> list[Job]:
         """Remove an engine's shelved jobs, and return those of its current life."""
+        if not self._any_shelved:
+            return []
         delete = f"DELETE FROM jobs WHERE engine = ? AND shelved NOT NULL RETURNING shelved, {_JOB}"
         rows = self._store.execute(delete, (engine.id,)).fetchall()
         return [_job(*job) for life, *job in rows if life == engine.life]
@@ -79,7 +83,8 @@ class Unpredicted:
 
         Storing a cycle unpredicted withdraws the engine's prediction.
         """
-        if self._store.value("SELECT prediction NOT NULL FROM engines WHERE id = ?", engine.id):
+        has_prediction = "SELECT prediction NOT NULL FROM engines WHERE id = ?"
+        if newest < 0 or self._store.value(has_prediction, engine.id):
             return newest
         query = (
             "SELECT coalesce(max(cycle), -1) FROM predictions"
@@ -129,6 +134,7 @@ def _job(previous: int, newest: int, late: str, new_cycles: int, held: str, *res
     return Job(previous, newest, dict(json.loads(late)), new_cycles, {*json.loads(held)}, *rest)
 
 
+_ANY_SHELVED = "SELECT 1 FROM jobs WHERE shelved NOT NULL"
 _JOB = "previous, jobs.newest, late, new_cycles, held, past, recorded, jobs.id"
 _IN_LIFE = "FROM cycles WHERE engine = ? AND life = ? AND superseded IS NULL"
 _AFTER = f"{_IN_LIFE} AND cycle > ?"
