@@ -3,12 +3,14 @@
 import random
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta, timezone
+from math import inf, nan
 
 import pytest
 
 from rulwatch_daemon.admin import transfer
 from rulwatch_daemon.core import decision, jobs
 from rulwatch_daemon.messages import Prediction
+from rulwatch_daemon.mqtt.connection import status
 from rulwatch_daemon.store import database, predictions
 from rulwatch_daemon.store.outbox import Event, Outbox, post
 from rulwatch_replay.simulate import turbofans
@@ -82,10 +84,11 @@ def test_the_short_cuts_store_and_publish_what_the_long_way_does(make_bench, mon
 
 def test_a_prediction_is_the_json_that_its_model_would_give(make_bench):
     bench, start = make_bench(threshold=30), datetime(2026, 1, 1, tzinfo=UTC)
-    zones = [UTC, timezone(timedelta(hours=5, minutes=30))]
+    zones = [UTC, timezone(timedelta(hours=5, minutes=30)), timezone(-timedelta(minutes=1))]
+    fractions = [0, 1, 500, 120_000, 999_999]  # in microseconds
     cycles = [
         cycle
-        | {"time": (start + timedelta(n, 0, n % 3 * 500)).astimezone(zones[n % 2]).isoformat()}
+        | {"time": (start + timedelta(n, 0, fractions[n % 5])).astimezone(zones[n % 3]).isoformat()}
         for n, cycle in enumerate(life())
     ]
     bench.send(life()[0], cycles[2:], cycles[1], engine='north/"é\\')
@@ -132,3 +135,46 @@ def test_an_import_is_the_same_however_it_is_cut(make_bench, monkeypatch):
     monkeypatch.setattr(transfer, "ROWS_IN_A_TRANSACTION", 5)
     monkeypatch.setattr(transfer, "ROWS_READ_TOGETHER", 4)
     assert run() == whole
+
+
+def test_no_table_is_reached_without_being_named(bench):
+    """Or else a query could miss the rows that wait for it."""
+    hiding = "type IN ('view', 'trigger') OR sql LIKE '%REFERENCES%'"
+    assert not bench.store.execute(f"SELECT name FROM sqlite_schema WHERE {hiding}").fetchall()
+
+
+def test_a_failed_transaction_is_not_written_by_the_status_that_follows_it(bench):
+    bench.send(life()[:5])
+    bench.send(life()[:5], engine="north/18")
+    before = record(bench)
+    batch = [
+        message("rul/north/17/cycle", life()[5]),
+        message("rul/north/18/command", {"id": "1", "action": "retire"}),
+    ]
+
+    def fail() -> None:
+        with bench.monitor.transaction(bench.now, 0):
+            bench.receiver.take(batch)
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail()
+    status(bench.monitor, "offline", ())
+    assert record(bench) == before
+
+
+def test_a_figure_that_is_not_a_number_is_null_and_stops_no_alert(bench, monkeypatch):
+    advance = bench.policy.predictor.advance
+
+    def spoilt(*arguments):
+        predictions, states = advance(*arguments)
+        for bounds in predictions.models.values():
+            bounds[:, 1:] = nan, inf
+        return predictions, states
+
+    monkeypatch.setattr(bench.policy.predictor, "advance", spoilt)
+    bench.send(life())
+    assert {(one["lower"], one["upper"]) for one in bench.retained()["models"].values()} == {
+        (None, None)
+    }
+    assert bench.changes() == [("raised", "critical")]

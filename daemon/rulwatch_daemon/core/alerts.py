@@ -1,14 +1,17 @@
 """The life cycle of alerts: raised, escalated, acknowledged, cleared. Also that of `low_rul`."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 from rulwatch_daemon.core.finding import Finding, overhaul_command
 from rulwatch_daemon.core.policy import Policy
 from rulwatch_daemon.engine import Engine
-from rulwatch_daemon.messages import Alert, AlertKind, Prediction
+from rulwatch_daemon.messages import Alert, AlertKind
 from rulwatch_daemon.store.journal import Journal
 from rulwatch_models.low_rul import CLEAR_CYCLES, LowRul, LowRulRule, Severity
+
+_FROM_PREDICTION = ("cycle", "rul", "lower", "confidence", "bundle", "due")  # into `low_rul`
 
 
 class Alerts:
@@ -115,9 +118,6 @@ def _why_calm(engine: Engine, alert: Alert, finding: Finding) -> str:
 
 
 def _figures(finding: Finding, threshold: float) -> dict[str, Any]:
-    prediction = Prediction.model_validate_json(finding.prediction.message)
-    return prediction.model_dump(include={"cycle", "rul", "lower", "confidence", "bundle"}) | {
-        "due": prediction.due,
-        "threshold": threshold,
-        "evidence": finding.sensors_moved(),
-    }
+    prediction = json.loads(finding.prediction.message)
+    figures = {key: prediction[key] for key in _FROM_PREDICTION}
+    return figures | {"threshold": threshold, "evidence": finding.sensors_moved()}

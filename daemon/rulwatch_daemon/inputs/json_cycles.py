@@ -108,7 +108,8 @@ class CycleReader:
 
     def read_records(self, records: list[Any], form: Form) -> list[Cycle]:
         """This leaves out a sample of nothing but what the user has mapped to `ignore`."""
-        return [c for one in records if (c := self.read_one(one, form)).readings or c.problem]
+        cycles = [self.read_one(record, form) for record in records]
+        return [cycle for cycle in cycles if cycle.readings or cycle.problem]
 
     def _sort_ours(self, source: dict[str, Any]) -> Fields:
         """Its names are those of the bundle that was in force when it was held, or of none."""

@@ -79,7 +79,9 @@ class Archive:
         if cycle.others:
             layout, row = self._wide.join(row, cycle.others)
         received = cycle.held.received if cycle.held else now
-        heading = (engine, life, number := cycle.number or 0, cycle.time, received)
+        number = cycle.number
+        assert number is not None
+        heading = (engine, life, number, cycle.time, received)
         covered = (*heading, self._id_of(layout), pack_readings(row))
         self._store.write_later(
             _ADD, (*covered, cycle.unread, cycle.life and 1, checksum(*covered))

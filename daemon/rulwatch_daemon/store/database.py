@@ -56,7 +56,7 @@ def _with_rows(query: str, width: int, count: int) -> str:
 
 @lru_cache(maxsize=1024)
 def _may_meet(query: str, other: str) -> bool:
-    """Whether `other` names a table of `query`. No view or trigger can hide one."""
+    """Whether `other` names a table of `query`. No view, trigger or cascade hides one."""
     return any(table in other for table in _TABLE.findall(query))
 
 

@@ -193,6 +193,8 @@ class Engines:
         return engine
 
     def _write(self) -> None:
+        if not self._store.connection.in_transaction:
+            return  # any changes are those of a transaction that failed
         changed = {
             id_: row
             for id_, engine in self._touched.items()

@@ -19,7 +19,6 @@ _KEEP_NEWEST = (
     " WHERE id = ?"
 )
 
-
 log = structlog.get_logger()
 
 
