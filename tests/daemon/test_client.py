@@ -1,7 +1,9 @@
 """The packets that the client reads and writes by itself, against bytes from the specification."""
 
 import random
+import select
 import socket
+from itertools import pairwise
 
 import pytest
 
@@ -36,6 +38,12 @@ def publish(one: Delivery, properties: bytes | None) -> bytes:
     body = len(topic).to_bytes(2) + topic + (one.mid.to_bytes(2) if one.qos else b"")
     body += b"" if properties is None else packet(0, properties)[1:]
     return packet(0x30 | one.dup << 3 | one.qos << 1 | one.retained, body + one.payload)
+
+
+def drain(client: Client, most: int) -> None:
+    """Read for as long as `Link.pump` would."""
+    while (sock := client.socket()) and (client.has_unread or select.select([sock], [], [], 0)[0]):
+        client.read(most)
 
 
 @pytest.mark.parametrize("is_v5", [True, False])
@@ -91,3 +99,51 @@ def test_what_the_socket_has_no_room_for_is_written_later_and_in_order(wire):
         received += broker.recv(2**20)
         client.flush()
     assert received == expected
+
+
+def test_any_cut_of_any_bytes_is_read_as_paho_alone_would_read_them():
+    """With `most` at 1, paho finds where every packet ends. Some streams are garbled."""
+
+    def hear(stream: bytes, cuts: list[int], most: int, is_v5: bool) -> tuple[list, bool]:
+        heard, (ours, broker) = [], socket.socketpair()
+        client = Client("test", heard.append, heard.append, is_v5=is_v5, lasting=False)
+        client._sock = ours
+        with ours, broker:
+            ours.setblocking(False)
+            for start, end in pairwise([0, *cuts, len(stream)]):
+                if client.socket():
+                    broker.sendall(stream[start:end])
+                    drain(client, most)
+            return heard, bool(client.socket())
+
+    dice, endings = random.Random(1), set()
+    for _ in range(12):
+        is_v5, packets = dice.random() < 0.5, []
+        for mid in range(1, 5):
+            one = Delivery("a/b", dice.randbytes(dice.choice([0, 119, 120, 121])), mid, 1)
+            packets += [publish(one, b"" if is_v5 else None), packet(0x40, mid.to_bytes(2))]
+        packets += map(bytes.fromhex, ["d000", dice.choice(["d000", "e000", "3001 00", "f000"])])
+        stream = b"".join(dice.sample(packets, len(packets)))
+        expected = hear(stream, [], 1, is_v5)
+        endings.add(expected[1])
+        for cut in range(len(stream)):
+            assert hear(stream, [cut], dice.choice([2, 3, 1000]), is_v5) == expected
+    assert endings == {True, False}
+
+
+@pytest.mark.parametrize("length", [127, 128, 2**14 - 1, 2**14, READ_SIZE + 1])
+def test_a_packet_is_read_at_each_width_of_its_length(wire, length):
+    client, heard, broker = wire(False)
+    short, long = Delivery("a", b"b"), Delivery("a", bytes(length - 3))
+    broker.sendall(b"".join(publish(one, None) for one in (short, long, short)))
+    drain(client, 1000)
+    assert heard == [short, long, short]
+
+
+def test_a_packet_that_comes_in_a_hundred_pieces_waits_for_no_later_one(wire, monkeypatch):
+    """paho pauses after so many, even if the packet is then whole. TLS gives a record at a time."""
+    monkeypatch.setattr("rulwatch_daemon.mqtt.client.READ_SIZE", 1)
+    client, heard, broker = wire(False)
+    broker.sendall(publish(one := Delivery("a", bytes(97)), None))
+    drain(client, 1000)
+    assert heard == [one]

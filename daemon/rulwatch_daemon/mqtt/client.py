@@ -70,6 +70,8 @@ class Client(mqtt.Client):
         """Whether bytes have left the socket, so that a poll does not show them, and still wait."""
         if self._read_to < len(self._received):
             return True
+        if self._in_packet["have_remaining"] and not self._in_packet["to_process"]:
+            return True  # paho pauses after 100 pieces of a packet, even if that was all of it
         return isinstance(self._sock, ssl.SSLSocket) and self._sock.pending() > 0
 
     def want_write(self) -> bool:
@@ -78,7 +80,7 @@ class Client(mqtt.Client):
     def read(self, most: int) -> None:
         """Handle up to `most` packets. Those that lie whole in the buffer need none of paho."""
         # paho reads the socket, and takes the first packet, which an earlier read may have begun.
-        if self.loop_read() or self._in_packet["command"]:
+        if self.loop_read() or self._in_packet["command"] or not self._sock:
             return
         data, at, failure = self._received, self._read_to, _OK
         for _ in range(most - 1):
