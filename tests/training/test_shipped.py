@@ -40,9 +40,7 @@ def test_intervals_hold_near_failure_on_damaged_histories(subsets, disturbance):
     runs = [run for table, truth in subsets for run in runs_of(table, truth) if run.rul[-1] <= 60]
     frame = outcomes(predictor, disturb_all(predictor.bundle.manifest, runs, disturbance))
     near = frame[frame["truth"] <= 60]
-    # An old engine that passes for new is the weak spot. Unless trained for, it gives about 0.5.
-    least = 0.8 if disturbance == "taken-for-new" else 0.85
-    assert near["truth"].between(near["lower"], near["upper"]).mean() > least
+    assert near["truth"].between(near["lower"], near["upper"]).mean() > 0.85
 
 
 @pytest.mark.parametrize("name", ["default", "lite"])
