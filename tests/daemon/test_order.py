@@ -176,7 +176,7 @@ def troubled_stream(draw: random.Random) -> list:
 
 def by_topic(bench) -> dict:
     """All that was published, without the time, and without what differs within the tolerance."""
-    loose = {"issued", "rul", "lower", "upper", "models", "evidence", "detail"}
+    loose = {"issued", "rul", "lower", "upper", "risk", "models", "evidence", "detail"}
     topics = {}
     for topic, body, retain in bench.published:
         facts = body and {key: value for key, value in body.items() if key not in loose}
@@ -197,11 +197,12 @@ def test_neither_batching_nor_restarts_change_any_result(make_bench, monkeypatch
         batched.deliver(stream[part])
         batched.restart()
     assert by_topic(batched) == by_topic(single)
-    rul = [
-        sorted(b["rul"] for _, b, _ in x.published if b and "models" in b)
-        for x in (single, batched)
-    ]
-    assert rul[0] == pytest.approx(rul[1], abs=TOLERANCE)
+    for key, tolerance in ("rul", TOLERANCE), ("risk", 0.001):
+        one_by_one, together = (
+            sorted(body[key] for _, body, _ in bench.published if body and "models" in body)
+            for bench in (single, batched)
+        )
+        assert together == pytest.approx(one_by_one, abs=tolerance)
 
 
 def test_a_batch_that_has_run_long_enough_leaves_the_rest(bench):

@@ -101,7 +101,7 @@ def test_a_counter_that_starts_high_gives_the_same_whatever_it_reads(predict, re
     assert ((high.lower <= truth) & (truth <= high.upper))[-60:].mean() > 0.8
 
 
-@pytest.mark.parametrize("engine", range(4))
+@pytest.mark.parametrize("engine", range(12))
 def test_wear_that_runs_on_past_the_training_range_is_never_hopeful(predict, nasa, engine):
     table = read_table(nasa / "train_FD003.txt")
     life = table.readings[table.engines == engine]
@@ -112,7 +112,7 @@ def test_wear_that_runs_on_past_the_training_range_is_never_hopeful(predict, nas
     made = predict(np.vstack([life, beyond]))
     assert made.flags[-1] == ("beyond_training",)
     assert made.lower[len(life) :].max() < 3
-    assert made.upper[len(life) :].max() < 20
+    assert made.upper[len(life) :].max() < 12
 
 
 def test_sound_engines_are_left_in_peace(lite):

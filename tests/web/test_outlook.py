@@ -76,7 +76,7 @@ def test_each_engine_falls_in_the_weeks_of_its_own_dates(bench):
         made = outlook(bench.store, OutlookQuery(fleet=engine[:5], periods=40), NOW)
         earliest, latest = (datetime.fromisoformat(due[key]) for key in ("earliest", "latest"))
         within = [one for one in made.periods if one.end > earliest and one.start < latest]
-        assert sum(one.engines.expected for one in within) > 0.8
+        assert sum(one.engines.expected for one in within) >= 0.8  # rounded to a tenth
         assert dict(made.periods[-1].cumulative) == {"expected": 1, "lower": 1, "upper": 1}
         assert (made.counted, made.periods[-1].unseen) == (1, 0)
     assert made.periods[0].start == datetime(2027, 1, 11, tzinfo=UTC)

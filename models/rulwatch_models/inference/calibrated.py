@@ -12,6 +12,9 @@ from rulwatch_models.inference.monte_carlo import Estimate
 from rulwatch_models.inference.timescale import HALF_CYCLE, to_cycles
 
 _AGE_FADES_OVER = 0.1  # of the oldest training engine's age
+# A centre below 0 means wear beyond failure, which no training engine showed. The networks' doubt
+# grows without limit there, and would turn into hope. So it fades out between these two centres.
+_PAST_FAILURE = (-0.5, -0.1)
 # The sensors' chance that an engine has less left than its age allows, from which they begin to
 # overrule age, and at which they have the whole say: over the lower bound, and over all else.
 _OVERRULING_LOWER, _OVERRULING = (0.7, 0.9), (0.97, 0.995)
@@ -29,7 +32,8 @@ def from_sensors(
     calibration, cap = _calibration(manifest), manifest.cap
     centre = to_cycles(manifest, estimate.centre)
     factors = _look_up(calibration.factors[model], history, band_weights(calibration.bands, centre))
-    quantiles = to_cycles(manifest, estimate.centre[:, None] + estimate.scale[:, None] * factors)
+    scale = estimate.scale * np.interp(estimate.centre, _PAST_FAILURE, [0, 1])
+    quantiles = to_cycles(manifest, estimate.centre[:, None] + scale[:, None] * factors)
     if manifest.output == "survival":
         return from_quantiles(calibration.levels, quantiles, cap)
     # These networks never predict past the cap, though many true values lie at it. An upper bound
