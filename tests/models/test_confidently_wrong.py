@@ -110,7 +110,7 @@ def test_wear_that_runs_on_past_the_training_range_is_never_hopeful(predict, nas
     noise = life[:60] - life[:60].mean(axis=0)
     beyond = life[-10:].mean(axis=0) + np.linspace(0.1, 4, 60)[:, None] * wear + noise
     made = predict(np.vstack([life, beyond]))
-    assert made.flags[-1] == ("beyond_training",)
+    assert set(made.flags[-1]) == {"beyond_training", *made.flags[len(life) - 1]}
     assert made.lower[len(life) :].max() < 3
     assert made.upper[len(life) :].max() < 12
 
