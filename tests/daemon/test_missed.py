@@ -12,6 +12,7 @@ from rulwatch_daemon.admin.upkeep import backup, backup_in_rotation
 from rulwatch_daemon.mqtt import session
 from rulwatch_daemon.mqtt.remote import temporary_link
 from rulwatch_daemon.store import missed
+from rulwatch_daemon.store.packets import PACKET_IDS
 from tests.daemon.bench import life
 
 STATUS = "rul/daemon/main/status"
@@ -112,14 +113,14 @@ def test_a_restore_leaves_no_filter_behind_that_would_use_up_ids(broker, make_da
 @pytest.mark.parametrize("seed", range(20))
 def test_only_a_skipped_id_is_a_gap_whatever_is_redelivered(bench, seed):
     rng = random.Random(seed)
-    number = first = missed.PACKET_IDS - rng.randrange(300)  # so that the ids start again
+    number = first = PACKET_IDS - rng.randrange(300)  # so that the ids start again
     with bench.store.transaction():
         missed.count_ids(bench.store, on=True)
         for _ in range(50):
             skipped = rng.choice([0, 0, 1, 500, 65_000]) * (number > first)
             again = range(max(first, number - rng.choice([0, 20])), number)
             new = range(number + skipped, number := number + skipped + rng.randint(1, 30))
-            packets = [(n % missed.PACKET_IDS + 1, n in again) for n in (*again, *new)]
+            packets = [(n % PACKET_IDS + 1, n in again) for n in (*again, *new)]
             assert missed.follow_ids(bench.store, packets) == bool(skipped)
 
 

@@ -17,7 +17,6 @@ from rulwatch_daemon.mqtt.topics import BROKER_VERSION, SPARKPLUG, Route
 from rulwatch_daemon.names import NAME_RULE, REPLAY_PREFIX, is_name
 from rulwatch_daemon.store import Store, packets
 
-PACKET_IDS = 65_535
 MOST_UNACKNOWLEDGED = 2048  # a packet id that lies further ahead is taken for an old one
 
 
@@ -90,7 +89,7 @@ class Receiver:
         the last that was committed before this connection.
         """
         if self.monitor.policy.sampling:
-            ahead = (message.mid - last_packet_id) % PACKET_IDS
+            ahead = (message.mid - last_packet_id) % packets.PACKET_IDS
             is_ahead = message.qos and ahead <= MOST_UNACKNOWLEDGED
             return [Place("packets", ahead, ahead, 1)] if is_ahead else []
         decoded = self._decode(message)

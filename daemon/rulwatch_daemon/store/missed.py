@@ -11,13 +11,13 @@ import structlog
 
 from rulwatch_daemon.store.database import Store
 from rulwatch_daemon.store.engines import REPLAYED
+from rulwatch_daemon.store.packets import PACKET_IDS
 
 # All in seconds.
 SHOWN_FOR = 86_400  # at least, so that a person sees it
 SAMPLES_SHOWN_FOR = 3600  # for Sparkplug, whose messages cannot be sent again
 RECHECK = 60
 
-PACKET_IDS = 65_535
 NO_ID_YET = -1
 
 log = structlog.get_logger()
@@ -73,7 +73,8 @@ def follow_ids(store: Store, packets: Iterable[tuple[int, bool]]) -> bool:
 
 def count_ids(store: Store, *, on: bool) -> None:
     """Within a transaction, say whether the broker gives its messages consecutive packet ids."""
-    if on == (store.recall("counted_id") is None):
+    was_on = store.recall("counted_id") is not None
+    if on != was_on:
         store.remember("counted_id", NO_ID_YET if on else None)
 
 

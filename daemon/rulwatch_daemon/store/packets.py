@@ -3,6 +3,8 @@
 from rulwatch_daemon.store.database import Store
 from rulwatch_models.cycles.names import engine_name
 
+PACKET_IDS = 65_535  # they count from 1 to this, and then start again
+
 
 def last_digest(store: Store, packet_id: int) -> bytes | None:
     """Of the last message that was committed under this MQTT packet id."""
